@@ -1,0 +1,43 @@
+"""Small helpers for arrays and pytrees that every layer uses."""
+
+import dataclasses
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+def static(default: Any = dataclasses.MISSING) -> Any:
+    """Mark a field of a registered dataclass as part of its structure, not as a leaf."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+def float_type() -> np.dtype:
+    """float32, or float64 where JAX's x64 mode is on."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(float))
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def choose(condition: jax.Array, when_true: T, when_false: T) -> T:
+    """`jnp.where` over two pytrees."""
+    return jax.tree.map(lambda a, b: jax.numpy.where(condition, a, b), when_true, when_false)
+
+
+@jax.custom_jvp
+def with_derivative_of(reference: Any, value: T) -> T:
+    """Return `value`, differentiated as `reference`: the same numbers, computed another way.
+
+    Kernels and `while_loop` have no reverse mode. Unless a derivative is asked for, XLA
+    drops the reference as dead code.
+    """
+    return value
+
+
+@with_derivative_of.defjvp
+def _(primals: tuple[Any, T], tangents: tuple[Any, Any]) -> tuple[T, Any]:
+    return with_derivative_of(*primals), tangents[0]

@@ -1,0 +1,1 @@
+"""The boosting round, and the loops around it."""

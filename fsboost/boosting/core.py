@@ -1,0 +1,138 @@
+"""The pure core: `init`, `step` and `boost`. It works under `jit`, `vmap` and `grad`."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fsboost.arrays import float_type, is_traced
+from fsboost.boosting.curves import Monitor, replay
+from fsboost.boosting.round import State, advance
+from fsboost.boosting.settings import CORE_DEFAULTS, Settings, parse, with_defaults
+from fsboost.checks import integer, refuse_rows
+from fsboost.data.dataset import Dataset
+from fsboost.data.targets import check_offset_shape
+from fsboost.kernels import resolve_backend
+from fsboost.kernels.interface import Bins
+from fsboost.losses.baseline import Baseline, baseline
+from fsboost.losses.identity import link_of
+from fsboost.losses.loss import Loss, as_loss
+from fsboost.losses.objective import Objective
+from fsboost.model.ensemble import Ensemble
+from fsboost.model.history import History
+from fsboost.trees.tree import Rows, Tree
+
+
+def init(data: Dataset, loss: Any, **settings: Any) -> State:
+    """The state before the first tree: the intercept, and the loss there."""
+    given = with_defaults(settings, CORE_DEFAULTS)
+    objective = _objective(data, loss, parse(given).backend)
+    return first_state(baseline(objective, given["intercept"]))
+
+
+def step(state: State, data: Dataset, loss: Any, **settings: Any) -> tuple[State, Tree]:
+    """Grow one tree. The loss, the weights and the settings may change from step to step."""
+    parsed = parse(with_defaults(settings, CORE_DEFAULTS))
+    return _step(state, _objective(data, loss, parsed.backend), data.bins, parsed)
+
+
+def boost(data: Dataset, loss: Any, *, n_trees: int, **settings: Any) -> Ensemble:
+    """Grow `n_trees` trees in one `lax.scan`."""
+    given = with_defaults(settings, CORE_DEFAULTS)
+    parsed = parse(given)
+    objective = _objective(data, loss, parsed.backend)
+    state = first_state(baseline(objective, given["intercept"]))
+    state, trees, curve = _scan(state, objective, data.bins, parsed, integer(n_trees, "n_trees", 0))
+    check_sound(state, objective)
+    return assemble(data, objective.loss, state.intercept, trees, History(curve))
+
+
+def ensemble(data: Dataset, loss: Any, state: State, trees: Sequence[Tree] | Tree) -> Ensemble:
+    """End a loop of your own. `trees` is a list of what `step` returned, or a scan's stack."""
+    if not isinstance(trees, Tree):
+        if not len(trees):
+            raise ValueError("trees is empty. For a model without trees, use boost(n_trees=0).")
+        trees = jax.tree.map(lambda *arrays: jnp.stack(arrays), *trees)
+    objective = _objective(data, loss, resolve_backend("auto"))
+    check_sound(state, objective)
+    monitor = Monitor(objective.around(state.intercept), Rows(data.bins.columns, None), {})
+    history = History(replay(monitor, trees)[1].mean)
+    return assemble(data, objective.loss, state.intercept, trees, history)
+
+
+@jax.jit
+def _step(state: State, objective: Objective, bins: Bins, settings: Settings) -> tuple[State, Tree]:
+    objective = objective.around(state.intercept)
+    state = replace(state, position=objective.at(state.position.boost))
+    return advance(state, objective, bins, settings)
+
+
+@functools.partial(jax.jit, static_argnames="n_trees")
+def _scan(
+    state: State, objective: Objective, bins: Bins, settings: Settings, n_trees: int
+) -> tuple[State, Tree, Array]:
+    def round_(state: State, _: None) -> tuple[State, tuple[Tree, Array]]:
+        state, tree = advance(state, objective.around(state.intercept), bins, settings)
+        return state, (tree, state.loss)
+
+    last, (trees, losses) = jax.lax.scan(round_, state, length=n_trees)
+    return last, trees, jnp.append(state.loss, losses)
+
+
+def first_state(start: Baseline) -> State:
+    return State(np.int32(0), start.intercept, start.position, start.slopes.kappa, np.True_)  # type: ignore[arg-type]
+
+
+def assemble(
+    data: Dataset, loss: Loss, intercept: Array, trees: Tree, history: History
+) -> Ensemble:
+    return Ensemble(
+        intercept.reshape(()) if loss.outputs == 1 else intercept,
+        trees,
+        history,
+        data.schema,
+        link_of(loss, data.sample),
+        None if loss.offset_to is None else tuple(loss.offset_to),
+        needs_offset=data.offset is not None,
+    )
+
+
+def check_sound(state: State, objective: Objective) -> None:
+    """Raise if the fit met a loss or gradient that is not finite. Under a trace none can tell."""
+    if is_traced((state, objective)) or state.sound:
+        return
+    if not np.isfinite(state.loss):
+        raise ValueError(
+            f"loss was no longer finite after {state.round} trees: the steps overshot. Use the "
+            "default method='auto', which guards them, or set max_step or a larger l2."
+        )
+    gradient = objective.around(state.intercept).gradient(state.position.boost)
+    problem = f"The gradient of loss was no longer finite after {state.round} trees"
+    remedy = "Look for a log, root or division of 0, or an overflow, in the loss."
+    refuse_rows(~np.isfinite(gradient).all(axis=0), f"{problem},", remedy)
+    raise ValueError(f"{problem}. {remedy}")
+
+
+def _objective(data: Dataset, loss: Any, backend: str) -> Objective:
+    if not isinstance(data, Dataset):
+        raise TypeError(f"data must come from fsboost.prepare, but is a {type(data).__name__}.")
+    loss, rows = as_loss(loss), data.bins.columns.shape[1]
+    y = jax.tree.map(jnp.asarray, data.y)
+    weight = jnp.asarray(data.weight, float_type())
+    offset = None if data.offset is None else jnp.asarray(data.offset, float_type())
+    # `Dataset.replace` checks nothing.
+    for name, arrays in ("y", y), ("weight", weight), ("offset", offset):
+        for array in jax.tree.leaves(arrays):
+            if array.shape[:1] != (rows,) or (name == "weight" and array.ndim > 1):
+                raise ValueError(f"data.{name} has shape {array.shape}, but data has {rows} rows.")
+    if offset is not None:
+        check_offset_shape(offset.shape, loss.outputs, loss.offset_to)
+    if not is_traced(weight):
+        bad = ~(np.asarray(weight) >= 0)
+        refuse_rows(bad, "data.weight is negative or missing", "Weights must be 0 or more.")
+    return Objective(loss.frozen(y), y, weight, offset, backend)

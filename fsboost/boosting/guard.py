@@ -1,0 +1,85 @@
+"""Keeps a step safe where the quadratic model misleads: by a line search, then by halving."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fsboost.arrays import with_derivative_of
+from fsboost.losses.line_search import NOISE, minimise
+from fsboost.losses.objective import Objective, Position
+from fsboost.trees.grow import Penalty
+from fsboost.trees.leaves import Sums, clipped
+from fsboost.trees.tree import look_up
+
+TRUSTED = 0.1, 1.5  # the range of actual over predicted decrease in which a Newton step stands
+SMALLEST_SCALE = 2.0**-10  # an update that still hurts at this scale is dropped
+
+
+def multipliers(
+    objective: Objective,
+    position: Position,
+    leaf: Array,
+    sums: Sums,
+    step: Array,
+    penalty: Penalty,
+    first_order: Array,
+    exact: bool,
+) -> Array:
+    """For each leaf, the t that minimises its penalised loss along t * step. Shape (L,)."""
+
+    def by_leaf(values: Array) -> Array:
+        return objective.kernels.leaf_sums(values, leaf, len(step))
+
+    def cost(values: Array) -> Array:
+        return (penalty.l2 / 2 * values**2 + penalty.l1 * abs(values)).sum(axis=1)
+
+    def change(values: Array) -> Array:
+        losses = objective.losses(position.boost + look_up(values, leaf))
+        return by_leaf(losses - position.losses) + cost(values)
+
+    def trial(t: Array) -> tuple[Array, Array]:
+        values = clipped(t[:, None] * step, penalty)
+        gradient = by_leaf(objective.gradient(position.boost + look_up(values, leaf))).T
+        slope = (gradient + penalty.l2 * values) * step + penalty.l1 * abs(step)
+        return change(values), jnp.where(abs(values) < penalty.max_step, slope, 0).sum(axis=1)
+
+    noise = NOISE * by_leaf(abs(position.losses))
+    moves, slope = (step != 0).any(axis=1), (sums.g * step).sum(axis=1)
+    if exact:
+        flat = 8 * jnp.finfo(step.dtype).eps * abs(slope)
+        return minimise(trial, moves, noise, flat=flat)
+
+    bend = sums.h * step + (0 if sums.cross is None else (sums.cross * step[:, None]).sum(axis=2))
+    predicted, actual = -slope - (bend * step).sum(axis=1) / 2 - cost(step), -change(step)
+    agrees = (actual >= TRUSTED[0] * predicted) & (actual <= TRUSTED[1] * predicted)
+    stands = ~first_order & (agrees | ((predicted < noise) & (abs(actual) < 2 * noise)))
+    return jnp.where(stands, 1, minimise(trial, moves & ~stands, noise))
+
+
+def remeasured(kappa: Array, t: Array, sums: Sums) -> Array:
+    """The first-order curvature at which the line search would have found t = 1."""
+    # A leaf that is stuck on a kink says nothing about curvature.
+    weight = jnp.where(t > 0, sums.weight[:, 0], 0)
+    logs = weight * jnp.log(jnp.where(t > 0, t, 1))
+    return kappa * jnp.exp(-logs.sum() / jnp.where(weight.any(), weight.sum(), 1))
+
+
+def descend(
+    objective: Objective, position: Position, leaves: Array, leaf: Array
+) -> tuple[Array, Position]:
+    """Add a tree, halved until the loss does not rise. Return its leaves and the new position."""
+    leaves = jnp.where(jnp.isfinite(leaves), leaves, 0)
+    fixed, before, full = jax.lax.stop_gradient((objective, position, leaves))
+
+    def attempt(carry: tuple[Array, Position]) -> tuple[Array, Position]:
+        scale = jnp.where(carry[0] > SMALLEST_SCALE, carry[0] / 2, 0)
+        return scale, fixed.at(before.boost + look_up(scale * full, leaf), before)
+
+    def hurts(carry: tuple[Array, Position]) -> Array:
+        scale, after = carry
+        return (scale > 0) & ~((after.change <= 0) & jnp.isfinite(after.mean))
+
+    untried = jax.tree.map(jnp.zeros_like, before)._replace(change=jnp.ones_like(before.change))
+    scale, after = jax.lax.while_loop(hurts, attempt, (jnp.full_like(before.mean, 2), untried))
+    reference = objective.at(position.boost + look_up(scale * leaves, leaf), position)
+    return scale * leaves, with_derivative_of(reference, after)

@@ -1,0 +1,45 @@
+"""Validation rows: the user's own, or a share of the training rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fsboost.data.targets import Targets
+
+HELD_OUT = 0.15
+LEAST_ROWS = 200  # with fewer, the held-out loss is too noisy to choose a round by
+MOST_CLASSES = 100  # a target with up to this many values is split in proportion
+
+
+class Holdout(NamedTuple):
+    """Rows on which to follow the loss, and to stop early."""
+
+    X: Any
+    y: Any
+    weight: Any = None
+    offset: Any = None
+
+
+def as_holdout(valid: Any) -> Holdout:
+    if not isinstance(valid, tuple) or not 2 <= len(valid) <= 4:
+        raise TypeError(
+            "valid must be fsboost.Holdout(X, y, weight=None, offset=None), or a tuple in that "
+            f"order, not this {type(valid).__name__}."
+        )
+    return Holdout(*valid)
+
+
+def split_rows(targets: Targets, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]] | None:
+    """Rows to train on and rows to hold out, or None if there are too few."""
+    counted = np.flatnonzero(targets.weight)
+    if len(counted) < LEAST_ROWS:
+        return None
+    order = np.random.default_rng([seed, 1]).permutation(counted)
+    if isinstance(targets.y, np.ndarray) and targets.y.ndim == 1:
+        y = targets.y[order]
+        classes = np.unique(y)
+        if len(classes) <= MOST_CLASSES:
+            order = order[np.argsort(classes.searchsorted(y).astype(np.uint8), kind="stable")]
+    held = np.diff(np.floor(np.arange(len(order) + 1) * HELD_OUT + 0.5)) > 0
+    return np.sort(order[~held]), np.sort(order[held])

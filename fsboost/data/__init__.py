@@ -1,0 +1,1 @@
+"""Tables in, bins out: all of it on the host."""

@@ -1,0 +1,156 @@
+"""One column of any type, as numbers or as labels."""
+
+import datetime
+from collections.abc import Hashable, Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+NUMBER = Real | Decimal
+SECOND = np.timedelta64(1, "s")
+
+
+class Numbers(NamedTuple):
+    values: NDArray[np.floating]  # float32 or float64; NaN is missing
+    kind: str = "numbers"  # or "dates" or "durations", in seconds
+
+    def take(self, rows: NDArray) -> "Numbers":
+        return Numbers(self.values[rows], self.kind)
+
+
+class Labels(NamedTuple):
+    levels: list[Hashable]  # text or numbers; None is missing. Some may be unused, or repeat.
+    codes: NDArray[np.integer]  # positions in `levels`
+
+    def take(self, rows: NDArray) -> "Labels":
+        return Labels(self.levels, self.codes[rows])
+
+
+Column = Numbers | Labels
+
+
+def from_series(series: nw.Series, title: str) -> Column:
+    dtype = series.dtype
+    if dtype.is_numeric() or dtype in (nw.Boolean, nw.Unknown):
+        return _from_numeric_series(series, title)
+    if dtype == nw.Duration:
+        return from_array(series.to_numpy(), title)
+    if dtype in (nw.Date, nw.Datetime):
+        if getattr(dtype, "time_zone", None):
+            series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        return from_array(series.cast(nw.Datetime("us")).to_numpy(), title)
+    if dtype not in (nw.String, nw.Categorical, nw.Enum, nw.Object):
+        raise _unusable(title, dtype)
+    levels, codes = _factorize(series, title)
+    if dtype in (nw.Categorical, nw.Enum):
+        return Labels([_as_level(level) for level in levels], codes)
+    return _from_objects(levels, codes, title)
+
+
+def _from_numeric_series(series: nw.Series, title: str) -> Column:
+    if series.dtype == nw.Unknown:  # such as Arrow's null type, or pandas' periods
+        return _from_objects(*_factorize_objects(series.to_list(), title), title)
+    wide = series if series.dtype.is_float() else series.cast(nw.Float64)
+    return from_array(wide.to_numpy(), title)
+
+
+def from_array(array: NDArray, title: str) -> Column:
+    match array.dtype.kind:
+        case "M":
+            return Numbers((array - np.datetime64(0, "s")) / SECOND, "dates")
+        case "m":
+            return Numbers(array / SECOND, "durations")
+        case "O" | "U" | "T":
+            return _from_objects(*_factorize_objects(array.tolist(), title), title)
+    if not np.can_cast(array.dtype, np.longdouble):
+        raise _unusable(title, array.dtype)
+    return Numbers(array if array.dtype == np.float32 else array.astype(np.float64, copy=False))
+
+
+def as_labels(column: Column) -> Labels:
+    """Numbers become levels, as `categorical=` asks."""
+    if isinstance(column, Labels):
+        return column
+    values, codes = np.unique(column.values, return_inverse=True)
+    return Labels([_as_level(value) for value in values.tolist()], codes)
+
+
+def as_numbers(column: Column) -> Numbers | None:
+    """None if the column holds text."""
+    if isinstance(column, Numbers):
+        return column
+    if any(isinstance(level, str) for level in column.levels):
+        return None
+    return Numbers(np.array(column.levels, np.float64)[column.codes])
+
+
+def _factorize(series: nw.Series, title: str) -> tuple[list[Any], NDArray[np.integer]]:
+    if series.implementation.is_pandas_like():
+        try:  # narwhals has no factorize, and its general route is ten times as slow here
+            codes, levels = series.to_native().factorize()
+        except TypeError as error:
+            raise _unusable(title, error) from None
+        return [*levels.tolist(), None], np.where(codes < 0, len(levels), codes)
+    if series.dtype == nw.Object:
+        return _factorize_objects(series.to_list(), title)
+    if series.implementation.is_pyarrow():  # whose dictionaries need not hold text
+        encoded = series.to_native().combine_chunks().dictionary_encode()
+        levels = encoded.dictionary.to_pylist()
+        return [*levels, None], encoded.indices.cast("int64").fill_null(len(levels)).to_numpy()
+    text = series.cast(nw.String)
+    levels = text.unique().to_list()
+    codes = text.replace_strict(levels, list(range(len(levels))), return_dtype=nw.Int64)
+    return levels, codes.to_numpy()
+
+
+def _factorize_objects(items: Sequence[Any], title: str) -> tuple[list[Any], NDArray[np.intp]]:
+    seen: dict[Any, int] = {}
+    try:
+        codes = np.fromiter((seen.setdefault(item, len(seen)) for item in items), np.intp)
+    except TypeError as error:
+        raise _unusable(title, error) from None
+    return list(seen), codes
+
+
+def _from_objects(levels: list[Any], codes: NDArray[np.integer], title: str) -> Column:
+    """Python objects are numbers, dates or durations if all are, and otherwise labels."""
+    levels = [None if _is_missing(level) else level for level in levels]
+    present = [level for level in levels if level is not None]
+    numbers = [level for level in present if isinstance(level, NUMBER | np.bool_)]
+    if len(numbers) == len(present):
+        return Numbers(np.array(levels, np.float64)[codes])
+    if numbers:
+        other = next(level for level in present if not isinstance(level, NUMBER | np.bool_))
+        raise TypeError(
+            f"{title} mixes numbers, such as {numbers[0]!r}, with {other!r}. Convert it to "
+            "numbers, with None where one is missing, or to text if it is a category."
+        )
+    for kind, dtype in (datetime.date, "datetime64[us]"), (datetime.timedelta, "timedelta64[us]"):
+        if all(isinstance(level, kind) for level in present):
+            return from_array(np.array(levels, dtype)[codes], title)
+    return Labels([_as_level(level) for level in levels], codes)
+
+
+def _is_missing(item: Any) -> bool:
+    equal = item == item  # false for NaN and NaT, and neither true nor false for pandas' NA
+    return item is None or not (equal is True or equal is np.True_)
+
+
+def _as_level(item: Any) -> Hashable:
+    """The form in which a level is matched and saved: 7 and 7.0 are one level."""
+    if _is_missing(item):
+        return None
+    if isinstance(item, NUMBER | np.bool_):
+        return int(item) if float(item).is_integer() else float(item)
+    return str(item)
+
+
+def _unusable(title: str, cause: Any) -> TypeError:
+    return TypeError(
+        f"{title} is not of a usable type ({cause}). Convert it to numbers, text or dates, "
+        "or drop it."
+    )

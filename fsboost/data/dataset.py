@@ -1,0 +1,179 @@
+"""`Dataset`: checked and binned rows, ready for the pure core."""
+
+import dataclasses
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from fsboost.arrays import float_type, static
+from fsboost.checks import integer, seed_of
+from fsboost.data.categories import Residuals, fit_levels
+from fsboost.data.columns import Labels, Numbers, as_labels
+from fsboost.data.numeric import NumberBins, fit_numbers
+from fsboost.data.schema import Encoding, Schema
+from fsboost.data.table import Table, read_table
+from fsboost.data.targets import Targets, freeze_for, read_targets
+from fsboost.kernels import resolve_backend
+from fsboost.kernels.cpu import host
+from fsboost.kernels.formulas import BINS
+from fsboost.kernels.interface import Bins
+from fsboost.losses.baseline import Baseline, baseline
+from fsboost.losses.identity import sample_of
+from fsboost.losses.loss import Loss, as_loss
+from fsboost.losses.objective import Objective
+from fsboost.trees.tree import Rows
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class Dataset:
+    """Rows as `prepare` leaves them. A pytree."""
+
+    y: Any
+    weight: Array  # (n,)
+    offset: Array | None
+    bins: Bins  # to train on: large categories have out-of-fold codes here
+    rows: Rows  # to predict
+    schema: Schema = static()
+    sample: tuple[float, ...] = static()  # of y, to tell a loss's link by even under `jit`
+
+    def replace(self, **changes: Any) -> "Dataset":
+        """Swap y, weight or offset. The bins and codes stay, and have seen every row's target."""
+        return dataclasses.replace(self, **changes)
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.bins.columns.shape[-1]:,} rows, {len(self.schema.columns)} columns)"
+
+
+def prepare(
+    X: Any,
+    y: Any,
+    loss: Any,
+    *,
+    weight: Any = None,
+    offset: Any = None,
+    like: Any = None,
+    categorical: Iterable[Hashable] = (),
+    max_bins: int = 255,
+    intercept: Any = None,
+    seed: Any = 0,
+    backend: str = "auto",
+) -> Dataset:
+    """Check, encode and bin a table, on the host.
+
+    `like` is a `Dataset` or an `Ensemble` whose bins and codes to use. The other arguments are
+    those of `fit`.
+    """
+    table, loss = read_table(X), as_loss(loss)
+    targets, loss = freeze_for(read_targets(table, loss, y, weight, offset), loss)
+    objective = objective_of(targets, loss, resolve_backend(backend))
+    if like is None:
+        start = baseline(objective, intercept)
+        return encode(table, targets, objective, start, categorical, max_bins, seed)
+    if not isinstance(getattr(like, "schema", None), Schema):
+        raise TypeError(f"like must be a Dataset or an Ensemble, not {type(like).__name__}.")
+    return encode_like(table, targets, objective, like.schema)
+
+
+def objective_of(targets: Targets, loss: Loss, backend: str) -> Objective:
+    arrays = jax.device_put(targets._replace(weight=targets.weight.astype(float_type())))
+    return Objective(loss, *arrays, backend)
+
+
+def encode(
+    table: Table,
+    targets: Targets,
+    objective: Objective,
+    start: Baseline,
+    categorical: Iterable[Hashable] | None,
+    max_bins: int,
+    seed: Any,
+) -> Dataset:
+    """Learn each column's bins from these rows."""
+    max_bins, seed = integer(max_bins, "max_bins", 2, BINS - 1), seed_of(seed)
+    declared = _declared(categorical, table)
+    weight = targets.weight
+    uneven = None if (weight == weight[0]).all() else weight
+    residuals = _residuals(targets, start)
+    bins = np.empty((len(table.names), table.n_rows), np.uint8)
+
+    def learn(j: int) -> Encoding:
+        name, column = table.names[j], table.column(j)
+        encoding: Encoding
+        if isinstance(column, Labels) or name in declared:
+            column = as_labels(column)
+            encoding = fit_levels(name, column, weight, residuals, max_bins, seed)
+        else:
+            column = Numbers(np.ascontiguousarray(column.values), column.kind)
+            encoding = fit_numbers(name, column, uneven, max_bins)
+        bins[j] = encoding.bin(column)
+        return encoding
+
+    schema = Schema(tuple(host.in_threads(learn, range(len(bins)), 50 * bins.size)), table.is_named)
+    return _dataset(table, targets, objective, schema, schema.rows(bins))
+
+
+def encode_like(table: Table, targets: Targets, objective: Objective, schema: Schema) -> Dataset:
+    return _dataset(table, targets, objective, schema, schema.rows_of(table))
+
+
+def _declared(categorical: Any, table: Table) -> set[Hashable]:
+    if categorical is None:
+        return set()
+    names = [categorical] if isinstance(categorical, str | int) else list(categorical)
+    for name in names:
+        if isinstance(name, bool | np.bool_) or name not in table.names:
+            expected = "names" if table.is_named else f"positions, 0 to {len(table.names) - 1}"
+            raise ValueError(
+                f"categorical holds {name!r}, which is not one of X's column {expected}."
+            )
+    return set(names)
+
+
+def _residuals(targets: Targets, start: Baseline) -> Residuals:
+    g, c, unit = (
+        np.asarray(array)[0] for array in (start.slopes.g, start.slopes.c, start.slopes.unit)
+    )
+    y = jax.tree.leaves(targets.y)[0].reshape(len(g), -1)[:, 0]
+    return Residuals(g, c, float(unit), np.where(targets.weight > 0, y, 0) * targets.weight)
+
+
+def _dataset(
+    table: Table, targets: Targets, objective: Objective, schema: Schema, rows: Rows
+) -> Dataset:
+    columns = shown = np.asarray(rows.columns)
+    for j, (encoding, position) in enumerate(
+        zip(schema.columns, schema.positions_in(table), strict=True)
+    ):
+        if not isinstance(encoding, NumberBins) and encoding.trains_apart(shown[j]):
+            columns = shown.copy() if columns is shown else columns
+            columns[j] = encoding.bin_for_training(table.column(position), targets.weight)
+    starts = np.cumsum([0, *(encoding.n_bins for encoding in schema.columns)], dtype=np.int32)
+    rows = jax.device_put(rows)
+    bins = Bins(
+        rows.columns if columns is shown else jax.device_put(columns),
+        jax.device_put(_blocks(columns)),
+        jax.device_put(starts),
+        slots=-(-int(starts[-1]) // BINS) * BINS,
+    )
+    sample = sample_of(targets.y, targets.weight)
+    return Dataset(objective.y, objective.weight, objective.offset, bins, rows, schema, sample)
+
+
+def _blocks(columns: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Deal the columns evenly into blocks of up to eight, with each row's bins side by side."""
+    count = -(-len(columns) // 8)
+    width = -(-len(columns) // count)
+    blocks = np.zeros((count, columns.shape[1], 8), np.uint8)
+
+    def fill(block: int) -> None:
+        for place, column in enumerate(columns[block * width : (block + 1) * width]):
+            blocks[block, :, place] = column
+
+    host.in_threads(fill, range(count), 2 * columns.size)
+    return blocks

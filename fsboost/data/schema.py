@@ -1,0 +1,110 @@
+"""How each training column turns into bins, applied to any later table."""
+
+import dataclasses
+import functools
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fsboost.data.categories import FEW_LEVELS, UNSEEN, FewLevels, ManyLevels
+from fsboost.data.numeric import NumberBins, padded
+from fsboost.data.table import Table
+from fsboost.kernels.cpu import host
+from fsboost.trees.tree import Rows, Unseen
+
+Encoding = NumberBins | FewLevels | ManyLevels
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Schema:
+    """Static in pytrees, and compared by value: as a leaf, `jit` would round its edges."""
+
+    columns: tuple[Encoding, ...]
+    is_named: bool
+
+    @functools.cached_property
+    def _digest(self) -> bytes:
+        digest = hashlib.sha256(repr(self.is_named).encode())
+        for column in self.columns:
+            for field in dataclasses.fields(column):
+                value = getattr(column, field.name)
+                is_array = isinstance(value, np.ndarray)
+                digest.update(value.tobytes() if is_array else ascii(value).encode())
+        return digest.digest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schema) and self._digest == other._digest
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __repr__(self) -> str:
+        return f"Schema({len(self.columns)} columns)"
+
+    def positions_in(self, table: Table) -> list[int]:
+        """Where the table has each column: by name if both have names, else in order."""
+        if not (self.is_named and table.is_named):
+            self.check_width(len(table.names))
+            return list(range(len(self.columns)))
+        position = {name: j for j, name in enumerate(table.names)}
+        absent = [column.name for column in self.columns if column.name not in position]
+        if absent:
+            raise ValueError(f"X lacks the training columns {absent}. Add them, under those names.")
+        return [position[column.name] for column in self.columns]
+
+    def check_width(self, width: int) -> None:
+        if width != len(self.columns):
+            raise ValueError(
+                f"X has {width} columns, but training had {len(self.columns)}. Pass the same "
+                "columns, in the same order."
+            )
+
+    def rows_of(self, table: Table) -> Rows:
+        """Bin a table for prediction, on the host."""
+        positions = self.positions_in(table)
+        if table.matrix is not None and self._matrix_bins is not None:
+            return self.rows(host.find_bins(table.matrix, *self._matrix_bins))
+        bins = np.empty((len(positions), table.n_rows), np.uint8)
+
+        def fill(j: int) -> None:
+            bins[j] = self.columns[j].bin(table.column(positions[j]))
+
+        host.in_threads(fill, range(len(positions)), 10 * bins.size)
+        return self.rows(bins)
+
+    def rows(self, bins: Any) -> Rows:
+        """Rows from (F, n) bins, with their new levels listed."""
+        small = self._small_categories
+        if not small or not (is_new := bins[small] == UNSEEN).any():
+            return Rows(bins, None)
+        affected = np.flatnonzero(is_new.any(axis=0))
+        distinct, inverse = np.unique(is_new[:, affected].T, axis=0, return_inverse=True)
+        patterns = np.zeros((1 + len(distinct), len(bins)), bool)
+        pattern = np.zeros(bins.shape[1], np.int32)
+        patterns[1:, small], pattern[affected] = distinct, 1 + inverse.ravel()
+        return Rows(bins, Unseen(patterns, pattern, self.shares))  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def _matrix_bins(self) -> tuple[NDArray, NDArray] | None:
+        """The edges and missing bins as arrays, if all columns are plain numbers."""
+        columns = [c for c in self.columns if isinstance(c, NumberBins) and c.kind == "numbers"]
+        if len(columns) < len(self.columns):
+            return None
+        missing = np.array([column.missing_bin for column in columns], np.uint8)
+        return np.stack([padded(column.edges) for column in columns]), missing
+
+    @functools.cached_property
+    def _small_categories(self) -> list[int]:
+        return [j for j, column in enumerate(self.columns) if isinstance(column, FewLevels)]
+
+    @functools.cached_property
+    def shares(self) -> NDArray[np.float64]:
+        """(F, bins): each level's share of the weight in the small categories, else 0."""
+        shares = np.zeros((len(self.columns), 1 + FEW_LEVELS))
+        for j, column in enumerate(self.columns):
+            if isinstance(column, FewLevels):
+                shares[j, 1 : column.n_bins] = column.shares
+        return shares

@@ -1,0 +1,106 @@
+"""Any table, behind one interface. A column is converted only when it is read."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from fsboost.data.columns import Column, from_array, from_series
+
+
+@dataclass(frozen=True)
+class Table:
+    names: tuple[Hashable, ...]  # an array's columns are named by their positions
+    is_named: bool
+    n_rows: int
+    column: Callable[[int], Column]  # by position
+    matrix: NDArray[np.floating] | None = None  # the whole table, if it is one float array
+    index: Any = None  # pandas' row labels
+
+    def take(self, rows: NDArray[np.intp]) -> "Table":
+        def column(position: int) -> Column:
+            return self.column(position).take(rows)
+
+        return replace(self, n_rows=len(rows), column=column, matrix=None, index=None)
+
+
+def title(name: Hashable) -> str:
+    return f"Column {name!r} of X"
+
+
+def read_table(X: Any) -> Table:
+    if scipy.sparse.issparse(X):
+        return _from_sparse(X)
+    if isinstance(X, np.ndarray | list | tuple):
+        return _from_array(X)
+    try:
+        frame = nw.from_native(X, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(f"X has columns of the same name; rename or drop them. {error}") from None
+    if isinstance(frame, nw.DataFrame):
+        return _from_frame(frame)
+    if hasattr(X, "__array__"):
+        return _from_array(X)
+    if type(X).__name__ == "RecordBatch":
+        return _from_frame(nw.from_arrow(X, backend="pyarrow"))
+    remedy = "Call collect() on it." if isinstance(frame, nw.LazyFrame) else ""
+    raise TypeError(
+        "X must be a 2-D array, a sparse matrix, or a pandas, Polars or Arrow table, "
+        f"not {type(X).__name__}. {remedy}"
+    )
+
+
+def _from_frame(frame: nw.DataFrame) -> Table:
+    names = tuple(_plain(name) for name in frame.columns)
+    series = list(frame.iter_columns())  # here, since pandas' look-ups are not safe in threads
+
+    def column(position: int) -> Column:
+        return from_series(series[position], title(names[position]))
+
+    return Table(names, True, len(frame), column, index=nw.maybe_get_index(frame))
+
+
+def _plain(name: Any) -> Hashable:
+    """A name as a model file can hold it."""
+    if isinstance(name, tuple):
+        return tuple(map(_plain, name))
+    name = name.item() if isinstance(name, np.generic) else name
+    return name if isinstance(name, str | int | float) else str(name)
+
+
+def _from_array(X: Any) -> Table:
+    array = unmasked(X)
+    if array.dtype.kind == "U" and not isinstance(X, np.ndarray):
+        array = np.array(X, object)  # or the numbers beside the text would become text too
+    if array.ndim != 2:
+        raise ValueError(
+            f"X must have rows and columns, but its shape is {array.shape}. Use "
+            "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+        )
+
+    def column(position: int) -> Column:
+        return from_array(array[:, position], title(position))
+
+    is_float = array.dtype in (np.float32, np.float64) and array.flags.aligned
+    names = tuple(range(array.shape[1]))
+    return Table(names, False, len(array), column, array if is_float else None)
+
+
+def unmasked(values: Any) -> NDArray:
+    """A plain array, in which masked entries are missing."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        return np.where(values.mask, np.nan if values.dtype.kind in "biuf" else None, values.data)  # type: ignore[arg-type]
+    return np.asarray(values)
+
+
+def _from_sparse(X: Any) -> Table:
+    by_column = scipy.sparse.csc_array(X)
+
+    def column(position: int) -> Column:
+        return from_array(by_column[:, [position]].toarray()[:, 0], title(position))
+
+    return Table(tuple(range(X.shape[1])), False, X.shape[0], column)

@@ -1,0 +1,175 @@
+"""The arrays that go with a table's rows: y, weight and offset."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from fsboost.arrays import float_type
+from fsboost.checks import refuse_rows
+from fsboost.data.columns import as_numbers, from_array, from_series
+from fsboost.data.table import Table, unmasked
+from fsboost.losses.loss import Loss
+
+
+class Targets(NamedTuple):
+    y: Any  # a pytree of arrays, each with one entry per row
+    weight: NDArray[np.float64]
+    offset: NDArray | None  # (n,) or (n, K)
+
+    def take(self, rows: NDArray[np.intp]) -> "Targets":
+        return jax.tree.map(lambda array: array[rows], self)
+
+
+def read_targets(table: Table, loss: Loss, y: Any, weight: Any, offset: Any) -> Targets:
+    """Check and convert them. A row of no weight may hold anything."""
+    if table.n_rows == 0 or not table.names:
+        shape = table.n_rows, len(table.names)
+        raise ValueError(f"X needs at least one row and one column, but its shape is {shape}.")
+    weight = _read_weight(weight, table)
+    counts = weight > 0
+    if offset is not None:
+        offset = read_offset(offset, table.n_rows, table.index, loss.outputs, loss.offset_to)
+        remedy = "The log of a zero exposure is -inf: drop such rows, or give them weight 0."
+        refuse_rows(_not_finite(offset) & counts, "offset is not finite", remedy, offset)
+
+    def read_part(path: Any, part: Any) -> NDArray:
+        name = "y" + jax.tree_util.keystr(path)
+        values = _narrowed(_per_row(part, name, table.n_rows, table.index))
+        problem = f"{name} is missing, infinite or too large for {values.dtype}"
+        remedy = "Drop such rows, or give them weight 0."
+        refuse_rows(_not_finite(values) & counts, problem, remedy, values)
+        return values
+
+    y = jax.tree.map_with_path(read_part, y, is_leaf=_is_array)
+    if not jax.tree.leaves(y):
+        raise ValueError("y is empty. Pass one target for each row of X.")
+    _check_domain(loss, y, counts)
+    return Targets(y, weight, offset)
+
+
+def freeze_for(targets: Targets, loss: Loss) -> tuple[Targets, Loss]:
+    """Trace the loss, and give y the type that it takes.
+
+    Floats come first, as they cannot overflow; but a loss may index by y, or negate it.
+    """
+    floats = jax.tree.map(lambda part: part.astype(float_type(), copy=False), targets.y)
+    try:
+        return targets._replace(y=floats), loss.frozen(floats)
+    except (TypeError, IndexError, AssertionError):  # chex asserts optax's argument types
+        if all(part.dtype.kind == "f" for part in jax.tree.leaves(targets.y)):
+            raise
+    return targets, loss.frozen(targets.y)
+
+
+def conformed(targets: Targets, train: Targets) -> Targets:
+    """Give y the types of the training rows' y, for which the loss was traced."""
+    own, wanted = (jax.tree.map(lambda part: part.shape[1:], t.y) for t in (targets, train))
+    if own != wanted:
+        raise ValueError(f"A row of y has shape {own}, but in training {wanted}.")
+    return targets._replace(y=jax.tree.map(lambda a, b: a.astype(b.dtype), targets.y, train.y))
+
+
+def read_offset(
+    offset: Any, n_rows: int, index: Any, outputs: int, offset_to: Sequence[int] | None
+) -> NDArray:
+    if np.ndim(offset) == 0:
+        offset = np.full(n_rows if offset_to else (n_rows, outputs), offset)
+    values = _per_row(offset, "offset", n_rows, index)
+    check_offset_shape(values.shape, outputs, offset_to)
+    return _narrowed(values.astype(np.float64, copy=False))
+
+
+def check_offset_shape(shape: Sequence[int], outputs: int, offset_to: Sequence[int] | None) -> None:
+    if tuple(shape[1:]) != (outputs,) and not (len(shape) == 1 and offset_to):
+        raise ValueError(
+            f"offset has shape {tuple(shape)}, for a loss with {outputs} output(s). Give one "
+            "column per output, or one column and a Loss whose offset_to says what it moves."
+        )
+
+
+def _read_weight(weight: Any, table: Table) -> NDArray[np.float64]:
+    if weight is None:
+        return np.ones(table.n_rows)
+    values = _per_row(weight, "weight", table.n_rows, table.index).astype(np.float64)
+    if values.ndim != 1:
+        raise ValueError(f"weight must hold one number per row, but its shape is {values.shape}.")
+    narrow = _narrowed(values)
+    bad = ~np.isfinite(narrow) | (values < 0)
+    remedy = "Weights must be 0 or more; 0 leaves a row out."
+    refuse_rows(bad, "weight is negative, missing or infinite", remedy, values)
+    values[narrow < np.finfo(narrow.dtype).tiny] = 0  # as the device will see them
+    if not values.any():
+        raise ValueError("weight is 0 for every row. At least one row must count.")
+    return values
+
+
+def _check_domain(loss: Loss, y: Any, counts: NDArray[np.bool_]) -> None:
+    if loss.domain is None:
+        return
+    valid = np.asarray(jax.vmap(loss.domain)(y)).reshape(len(counts), -1).all(axis=1)
+    rule = getattr(loss.domain, "func", loss.domain).__doc__
+    remedy = f"The loss needs {rule.strip().splitlines()[0]}. " if rule else ""
+    remedy += "Correct or drop such rows, or choose another loss."
+    values = y if isinstance(y, np.ndarray) else None
+    refuse_rows(~valid & counts, "y is outside the loss's domain", remedy, values)
+
+
+def _is_array(node: Any) -> bool:
+    """A list is an array, and so is a tuple of scalars; dicts and other tuples hold arrays."""
+    return isinstance(node, list) or (type(node) is tuple and all(map(np.isscalar, node)))
+
+
+def _per_row(values: Any, name: str, n_rows: int, index_of_x: Any) -> NDArray:
+    """Numbers, with one entry for each row of the table; a single column becomes a vector."""
+    wrapped = nw.from_native(values, allow_series=True, pass_through=True)
+    index = None
+    if isinstance(wrapped, nw.Series | nw.DataFrame):
+        index = nw.maybe_get_index(wrapped)
+        parts = [wrapped] if isinstance(wrapped, nw.Series) else wrapped.iter_columns()
+        array = np.stack([_numeric(part, name) for part in parts], axis=1)
+    else:
+        array = unmasked(values)
+        if array.dtype.kind not in "biuf":
+            array = _numeric(array.ravel(), name).reshape(array.shape)
+    if array.ndim == 0 or len(array) != n_rows:
+        found = f"has {len(array):,} rows" if array.ndim else "is a single value"
+        raise ValueError(f"{name} {found}, but X has {n_rows:,}. Give one for each row.")
+    if index is not None and index_of_x is not None and not index.equals(index_of_x):
+        raise ValueError(
+            f"{name} and X have different indexes, so their rows may not match. Pass "
+            f"{name}.loc[X.index] to match by label, or {name}.to_numpy() to match by position."
+        )
+    return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def _numeric(values: nw.Series | NDArray, name: str) -> NDArray:
+    if isinstance(values, nw.Series):
+        is_whole = values.dtype.is_integer() or values.dtype == nw.Boolean
+        if is_whole and not values.null_count():
+            return values.to_numpy()
+        numbers = as_numbers(from_series(values, name))
+    else:
+        numbers = as_numbers(from_array(values, name))
+    if numbers is None or numbers.kind != "numbers":
+        raise TypeError(
+            f"{name} must hold numbers, not {numbers.kind if numbers else 'text'}. Convert it; "
+            "for two classes, pass y == 'the positive class'."
+        )
+    return numbers.values
+
+
+def _narrowed(values: NDArray) -> NDArray:
+    """A copy in the type that JAX will use; integers too large for it become floats."""
+    narrow = np.dtype(jax.dtypes.canonicalize_dtype(values.dtype.newbyteorder("=")))
+    if values.dtype.kind == "f" or not np.array_equal(values.astype(narrow), values):
+        narrow = float_type()
+    with np.errstate(over="ignore"):
+        return values.astype(narrow)
+
+
+def _not_finite(values: NDArray) -> NDArray[np.bool_]:
+    return ~np.isfinite(values).reshape(len(values), -1).all(axis=1)

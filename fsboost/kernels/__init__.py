@@ -1,0 +1,39 @@
+"""The hot loops, behind one interface."""
+
+import functools
+import warnings
+
+import jax
+
+from fsboost.kernels import cpu, xla
+from fsboost.kernels.cpu import abi
+from fsboost.kernels.interface import Backend
+
+BACKENDS: dict[str, Backend] = {"xla": xla, "cpu": cpu}
+
+
+def resolve_backend(name: str) -> str:
+    """Turn the `backend` setting into a key of `BACKENDS`."""
+    if name not in ("auto", *BACKENDS):
+        raise ValueError(f"backend must be 'auto', 'xla' or 'cpu', not {name!r}.")
+    on_cpu = jax.default_backend() == "cpu"
+    if name == "cpu" and not on_cpu:
+        raise ValueError(
+            f"backend='cpu' needs JAX to run on the CPU, but it runs on {jax.default_backend()}. "
+            "Set JAX_PLATFORMS=cpu, or leave backend at 'auto'."
+        )
+    return "cpu" if name != "xla" and on_cpu and _bridge_fits() else "xla"
+
+
+@functools.cache
+def _bridge_fits() -> bool:
+    version = abi.installed_version()
+    if not abi.OLDEST <= version <= abi.NEWEST:
+        warnings.warn(
+            f"fsboost's CPU kernels do not know version {version} of XLA's foreign function "
+            "interface, so the slower 'xla' backend is used. Upgrade fsboost.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return False
+    return True

@@ -1,0 +1,55 @@
+"""The structs of XLA's foreign function interface, as NumPy record types.
+
+Names follow `xla/ffi/api/c_api.h`, and a test compares each offset with the installed header.
+Pointers are 64-bit integers. A struct may stop short of fields that the bridge does not use.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+OLDEST, NEWEST = (0, 3), (0, 6)  # the versions whose layout is the one below
+
+
+def header() -> str:
+    return Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text(encoding="utf-8")
+
+
+def installed_version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"#define XLA_FFI_API_M(?:AJ|IN)OR (\d+)", header())))
+
+
+def record(**fields: Any) -> np.dtype:
+    return np.dtype(list(fields.items()), align=True)
+
+
+def _struct(**fields: Any) -> np.dtype:
+    return record(struct_size="i8", extension_start="i8", **fields)
+
+
+Api_Version = _struct(major_version="i4", minor_version="i4")
+Metadata = record(struct_size="i8", api_version=Api_Version, traits="u4")
+Metadata_Extension = record(
+    extension_base=record(struct_size="i8", type="i4", next="i8"), metadata="i8"
+)
+Buffer = _struct(dtype="i4", data="i8", rank="i8", dims="i8")
+Args = _struct(size="i8", types="i8", args="i8")
+Rets = _struct(size="i8", types="i8", rets="i8")
+Attrs = _struct(size="i8", types="i8", names="i8", attrs="i8")
+CallFrame = _struct(api="i8", ctx="i8", stage="i4", args=Args, rets=Rets, attrs=Attrs, future="i8")
+Future_Create_Args = _struct(future="i8")
+Future_SetAvailable_Args = _struct(future="i8")
+ThreadPool_Schedule_Args = _struct(ctx="i8", task="i8", data="i8")
+ThreadPool_NumThreads_Args = _struct(ctx="i8", num_threads="i8")
+Api = _struct(
+    api_version=Api_Version,
+    internal_api="i8",
+    unused=("i8", 11),
+    XLA_FFI_ThreadPool_Schedule="i8",
+    XLA_FFI_ThreadPool_NumThreads="i8",
+    XLA_FFI_Future_Create="i8",
+    XLA_FFI_Future_SetAvailable="i8",
+)

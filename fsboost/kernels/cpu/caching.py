@@ -1,0 +1,29 @@
+"""Makes Numba's disk cache safe for kernels that span files.
+
+The cache knows a function by its name, and notices edits only to that function's own file.
+So each cached function is named after a digest of all the kernels' source.
+"""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+
+
+@functools.cache
+def stamp(detail: str = "") -> str:
+    here = Path(__file__).parent
+    files = [*sorted(here.glob("*.py")), here.parent / "formulas.py"]
+    source = b"".join(file.read_bytes() for file in files)
+    return hashlib.sha256(source + f"{detail}{numba.config.BOUNDSCHECK}".encode()).hexdigest()[:12]
+
+
+def renamed(function: Callable[..., Any], name: str, **constants: Any) -> FunctionType:
+    """A copy of `function` under another name, which sees `constants` as globals."""
+    copy = FunctionType(function.__code__, function.__globals__ | constants, name)
+    copy.__qualname__ = name
+    return copy

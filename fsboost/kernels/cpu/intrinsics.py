@@ -1,0 +1,136 @@
+"""The few machine operations that Numba's Python lacks."""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload, register_jitable
+
+from fsboost.kernels import formulas
+
+# Kernels allocate nothing, so they need no reference counts, and they raise nothing.
+OPTIONS = {"_nrt": False, "error_model": "numpy"}
+compiled = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+inlined = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)
+
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+@overload(formulas.select, jit_options={"forceinline": True, **OPTIONS})
+def _select(condition: Any, when_true: Any, when_false: Any) -> Any:
+    def select(condition: Any, when_true: Any, when_false: Any) -> Any:
+        return when_true if condition else when_false
+
+    return select
+
+
+for _formula in (
+    formulas.goes_right,
+    formulas.step_and_score,
+    formulas.split_gain,
+    formulas.moment_terms,
+):
+    register_jitable(forceinline=True, **OPTIONS)(_formula)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading `array[index]`. A hint cannot fault, so any index is safe."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        item = builder.bitcast(builder.gep(data, [args[1]]), I8.as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [item, I32(0), I32(3), I32(1)])
+
+    return types.void(array, types.uint64), build
+
+
+@intrinsic
+def struct(_: Any, address: Any, layout: Any) -> Any:
+    """The record of type `layout` that lies at `address`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(layout.dtype))
+
+    return layout.dtype(types.int64, layout), build
+
+
+@intrinsic
+def address_of(_: Any, record: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(args[0], I64)
+
+    return types.int64(record), build
+
+
+@intrinsic
+def word(_: Any, address: Any, index: Any) -> Any:
+    """Item `index` of the C array of 64-bit integers at `address`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(builder.gep(builder.inttoptr(args[0], I64.as_pointer()), [args[1]]))
+
+    return types.int64(types.int64, types.int64), build
+
+
+@intrinsic
+def increment(_: Any, address: Any) -> Any:
+    """Add 1 to a 64-bit counter atomically, and return what it held."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        counter = builder.inttoptr(args[0], I64.as_pointer())
+        return builder.atomic_rmw("add", counter, I64(1), "seq_cst")
+
+    return types.int64(types.int64), build
+
+
+@intrinsic
+def call(_: Any, function: Any, arguments: Any) -> Any:
+    """Call the C function at an address; its arguments and result are 64-bit words."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(I64, [I64] * len(arguments))
+        target = builder.inttoptr(args[0], kind.as_pointer())
+        return builder.call(target, cgutils.unpack_tuple(builder, args[1]))
+
+    return types.int64(types.int64, types.UniTuple(types.int64, len(arguments))), build
+
+
+@intrinsic(prefer_literal=True)
+def symbol(_: Any, name: Any) -> Any:
+    """A function's address, found at load time: a literal one would spoil Numba's disk cache."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(I64, [I64])
+        function = cgutils.get_or_insert_function(builder.module, kind, name.literal_value)
+        return builder.ptrtoint(function, I64)
+
+    return types.int64(name), build
+
+
+@intrinsic
+def arrays(_: Any, table: Any, kinds: Any) -> Any:
+    """A tuple of type `kinds`, from a table of each array's address and then its dimensions."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = context.make_array(table)(context, builder, args[0]).data
+        words = (builder.load(builder.gep(first, [I64(i)])) for i in range(1 << 16))
+        built = []
+        for kind in kinds.instance_type:
+            array = context.make_array(kind)(context, builder)
+            data = builder.inttoptr(next(words), array.data.type)
+            shape = [next(words) for _ in range(kind.ndim)]
+            strides = [I64(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+            for size in reversed(shape[1:]):
+                strides.insert(0, builder.mul(strides[0], size))
+            context.populate_array(
+                array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
+            )
+            built.append(array._getvalue())
+        return context.make_tuple(builder, kinds.instance_type, built)
+
+    return kinds.instance_type(table, kinds), build

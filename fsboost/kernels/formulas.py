@@ -1,0 +1,54 @@
+"""Arithmetic that every backend shares: JAX traces these functions and Numba compiles them.
+
+They use only operators, `abs` and `select`, and no literal that would widen a float32.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+MISSING = 0  # the bin of a missing value; others start at 1
+BINS = 256
+
+
+def select(condition: Any, when_true: Any, when_false: Any) -> Any:
+    return jnp.where(condition, when_true, when_false)
+
+
+def goes_right(bin_: Any, threshold: Any, missing_right: Any) -> Any:
+    return (bin_ > threshold) | ((bin_ == MISSING) & missing_right)
+
+
+def step_and_score(g: Any, h: Any, l2: Any, l1: Any, max_step: Any) -> tuple[Any, Any]:
+    """Minimise g v + (h + l2) v^2 / 2 + l1 |v| over |v| <= max_step.
+
+    Return |v|, and twice the decrease, which is XGBoost's score of a leaf.
+    """
+    zero = l1 - l1
+    stiffness = h + l2
+    usable = (abs(g) > l1) & (stiffness > zero)
+    pull = select(usable, abs(g) - l1, zero)
+    size = pull / select(usable, stiffness, max_step)
+    size = select(size < max_step, size, max_step)
+    return size, size * (pull + pull - stiffness * size)
+
+
+def split_gain(left: Any, right: Any, parent_score: Any, limits: Any) -> Any:
+    """What one leaf gains from a split into sides (g, h, weight); nothing if either is light."""
+    l2, l1, max_step, min_curvature, min_weight = limits
+    gain = (
+        step_and_score(left[0], left[1], l2, l1, max_step)[1]
+        + step_and_score(right[0], right[1], l2, l1, max_step)[1]
+        - parent_score
+    )
+    curved = (left[1] >= min_curvature) & (right[1] >= min_curvature)
+    heavy = (left[2] >= min_weight) & (right[2] >= min_weight)
+    return select(curved & heavy, gain, l1 - l1)
+
+
+def moment_terms(g: Any, c: Any, weight: Any) -> tuple[Any, Any, Any, Any, Any, Any]:
+    """One row's share of each field of `Moments`; g and c already carry the weight."""
+    zero = weight - weight
+    counts = weight > zero
+    divisor = select(counts, weight, weight + (weight == zero))
+    return abs(g), g * (g / divisor), select(c > zero, zero, abs(g)), c, weight, weight / divisor

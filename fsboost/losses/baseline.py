@@ -1,0 +1,75 @@
+"""The loss at the intercept: where boosting starts, and where a bad loss or row first shows."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fsboost.arrays import float_type, is_traced
+from fsboost.checks import refuse_rows
+from fsboost.losses.intercept import fit_intercept
+from fsboost.losses.objective import Objective, Position
+from fsboost.losses.slopes import Slopes, first_slopes
+
+
+class Baseline(NamedTuple):
+    intercept: Array  # (K,)
+    position: Position
+    slopes: Slopes
+
+
+def baseline(objective: Objective, intercept: Any) -> Baseline:
+    """Start from `intercept`, or if that is None from the best one."""
+    if intercept is None:
+        intercept, bounded = fit_intercept(objective)
+    else:
+        intercept, bounded = _checked(intercept, objective.loss.outputs), True
+    start = _baseline(objective, intercept)
+    if is_traced(start):
+        return start
+    if not bounded:
+        raise ValueError(
+            "loss has no minimum: it falls without end as the score moves. Check its sign (it "
+            "is minimised, so negate a log-likelihood), and that y is valid for it."
+        )
+    check_losses(start.position)
+    refuse_rows(
+        ~np.isfinite(start.slopes.g).all(axis=0),
+        f"The gradient of loss is not finite, with the intercept {np.squeeze(intercept)},",
+        "Look for a log, root or division of 0. In jnp.where, the branch that is not taken must "
+        "be finite too: give it a safe argument, or use jax.scipy.special.xlogy.",
+    )
+    return start
+
+
+def check_losses(position: Position) -> None:
+    refuse_rows(
+        ~np.isfinite(position.losses),
+        "loss is not finite",
+        "Check that the row's y and offset suit the loss; an offset is on the scale of the raw "
+        "score, so pass log(exposure) with a log link.",
+        np.asarray(position.losses),
+    )
+    if not np.isfinite(position.mean):
+        raise ValueError(f"The total loss overflows {float_type()}. Rescale y or the weights.")
+
+
+@jax.jit
+def _baseline(objective: Objective, intercept: Array) -> Baseline:
+    objective = objective.around(intercept)
+    position = objective.origin()
+    return Baseline(intercept, position, first_slopes(objective, position))
+
+
+def _checked(intercept: Any, outputs: int) -> Any:
+    xp = jnp if is_traced(intercept) else np
+    values = xp.asarray(intercept)
+    usable = values.dtype.kind in "iuf" and values.shape in ((), (outputs,))
+    if not usable or (xp is np and not np.isfinite(values).all()):
+        raise ValueError(
+            f"intercept must be a finite raw score, or one for each of the loss's {outputs} "
+            f"output(s), not {intercept!r}."
+        )
+    return xp.broadcast_to(values, outputs).astype(float_type())

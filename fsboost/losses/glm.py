@@ -1,0 +1,99 @@
+"""The exponential-family losses. Each is half the unit deviance, so it is zero at a perfect fit."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import xlogy
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
+
+from fsboost.checks import number
+from fsboost.losses.loss import Loss
+
+
+def squared_error() -> Loss:
+    """(f - y)^2 / 2. Predicts the mean."""
+    return Loss(_squared_error, link="identity")
+
+
+def logistic() -> Loss:
+    """The log loss, for y of 0 or 1 or a proportion. Predicts the probability."""
+    return Loss(_logistic, link="logit", domain=proportion)
+
+
+def poisson() -> Loss:
+    """For counts and rates, with a log link. Predicts the mean."""
+    return Loss(_poisson, link="log", domain=non_negative)
+
+
+def gamma() -> Loss:
+    """For positive amounts, with a log link. Predicts the mean."""
+    return Loss(_gamma, link="log", domain=positive)
+
+
+def tweedie(power: ArrayLike = 1.5) -> Loss:
+    """Variance proportional to mean^power, from 1 (Poisson) to 3, with a log link."""
+    power = number(power, "power", at_least=1, at_most=3)
+    return Loss(Partial(_tweedie, power), link="log", domain=Partial(_tweedie_domain, power))
+
+
+def proportion(y: Any) -> Any:
+    """0 <= y <= 1"""
+    return (y >= 0) & (y <= 1)
+
+
+def non_negative(y: Any) -> Any:
+    """y >= 0"""
+    return y >= 0
+
+
+def positive(y: Any) -> Any:
+    """y > 0"""
+    return y > 0
+
+
+def _tweedie_domain(power: Any, y: Any) -> Any:
+    """y >= 0, and y > 0 for a power of 2 or more"""
+    return (y > 0) | ((y == 0) & (power < 2))
+
+
+def _squared_error(f: Array, y: Array) -> Array:
+    return (f - y) ** 2 / 2
+
+
+def _logistic(f: Array, y: Array) -> Array:
+    # Folded so that the exponential is small, or the hessian cancels to 0 beyond |f| = 15.
+    folded, miss = jnp.where(f > 0, f, -f), jnp.where(f > 0, 1 - y, y)
+    return jnp.log1p(jnp.exp(-folded)) + miss * folded + xlogy(y, y) + xlogy(1 - y, 1 - y)
+
+
+def _poisson(f: Array, y: Array) -> Array:
+    scale = jnp.where(y > 0, y, 1)
+    excess = f - jnp.log(scale)
+    return scale * jnp.exp(excess) - y - y * excess
+
+
+def _gamma(f: Array, y: Array) -> Array:
+    shortfall = jnp.log(y) - f
+    return jnp.exp(shortfall) - 1 - shortfall
+
+
+def _tweedie(power: Array, f: Array, y: Array) -> Array:
+    log_y = jnp.log(jnp.where(y > 0, y, 1))
+    # Each branch sees a harmless score where it is not taken, or its NaN would reach the gradient.
+    excess, at_zero = jnp.where(y > 0, f - log_y, 0), jnp.where(y > 0, 0, f)
+    scale = jnp.exp((2 - power) * (log_y + at_zero))
+    deviance = _box_cox(2 - power, excess) - _box_cox(1 - power, excess)
+    return scale * jnp.where(y > 0, deviance, 1 / jnp.where(power < 2, 2 - power, 1))
+
+
+def _box_cox(a: Array, x: Array) -> Array:
+    """(exp(a x) - 1) / a, which is smooth through a = 0."""
+    near = abs(a * x) < 0.125
+    small = jnp.where(near, a * x, 0)
+    series: ArrayLike = 0.0
+    for k in range(10 if x.dtype == jnp.float64 else 6, 0, -1):
+        series = series * small + 1 / math.factorial(k)
+    return jnp.where(near, x * series, (jnp.exp(a * x) - 1) / jnp.where(a == 0, 1, a))

@@ -1,0 +1,43 @@
+"""Decides whether a loss without a `link` predicts y itself."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from fsboost.arrays import float_type, is_traced
+from fsboost.losses.links import Link
+from fsboost.losses.loss import Loss
+
+SAMPLE = 16
+
+
+def sample_of(y: Any, weight: np.ndarray) -> tuple[float, ...]:
+    """Targets from all over the range, if y is one float per row."""
+    if not isinstance(y, np.ndarray) or y.ndim != 1 or y.dtype.kind != "f":
+        return ()
+    counted = y[weight > 0]
+    values = np.unique([*counted[:: 1 + len(counted) // 256], counted.min(), counted.max()])
+    return tuple(values[np.linspace(0, len(values) - 1, SAMPLE).round().astype(int)].tolist())
+
+
+def link_of(loss: Loss, sample: tuple[float, ...]) -> Link | None:
+    """The stated link; else "identity" if the frozen loss falls towards f = y from both sides."""
+    if loss.link is not None or loss.outputs > 1 or not sample:
+        return loss.link
+    y = np.array(sample, float_type())
+    nudge = 1e-5 * abs(y) + 1e-4 * (np.median(abs(y - np.median(y))) or np.ptp(y) or 1)
+    with jax.ensure_compile_time_eval():
+        slopes = _slopes(loss, np.stack([y - nudge, y + nudge]), y)
+    if is_traced(slopes):
+        return None
+    below, above = np.asarray(slopes)
+    # NaN, where y is at the edge of the loss's domain, speaks neither for nor against.
+    against = (below > 0).any() or (above < 0).any()
+    return "identity" if ((below <= 0) & (above >= 0)).any() and not against else None
+
+
+@jax.jit
+def _slopes(loss: Loss, f: Array, y: Array) -> Array:
+    return jax.vmap(jax.vmap(jax.grad(loss.fn)), (0, None))(f, y)

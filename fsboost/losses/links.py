@@ -1,0 +1,58 @@
+"""Inverse links: from raw scores to the scale that `predict` reports."""
+
+from numbers import Real
+from typing import Any
+
+Single = str | tuple[str, float, float]
+Link = Single | tuple[Single, ...]
+
+JOINT = ("softmax", "ordered")  # these act on all outputs together
+
+
+def checked_link(link: Any, outputs: int) -> Link:
+    """Return `link` in its hashable form: one for all outputs, or a tuple of one for each."""
+    if isinstance(link, str) and link in JOINT:
+        if outputs == 1:
+            raise ValueError(f"link={link!r} needs several outputs. Pass outputs= too.")
+        return link
+    if not _is_per_output(link):
+        return _checked_single(link)
+    if len(link) != outputs:
+        raise ValueError(f"link has {len(link)} entries for {outputs} outputs. Give one for each.")
+    return tuple(map(_checked_single, link))
+
+
+def _is_per_output(link: Any) -> bool:
+    return isinstance(link, tuple | list) and list(link[:1]) != ["interval"]
+
+
+def _checked_single(link: Any) -> Single:
+    match link:
+        case "identity" | "log" | "logit":
+            return link
+        case ("interval", Real() as low, Real() as high) if low < high:
+            return "interval", float(low), float(high)
+    raise ValueError(
+        f"Unknown link {link!r}. Use 'identity', 'log', 'logit', ('interval', low, high) with "
+        "low < high, a tuple of those with one per output, 'softmax' or 'ordered'."
+    )
+
+
+def invert(link: Any, scores: Any, xp: Any) -> Any:
+    """Apply the inverse of `link` to (K, n) scores, with `xp` NumPy or `jax.numpy`."""
+    if _is_per_output(link):
+        return xp.stack([invert(one, row, xp) for one, row in zip(link, scores, strict=True)])
+    match link:
+        case "log":
+            return xp.exp(scores)
+        case "logit":
+            small = xp.exp(xp.where(scores > 0, -scores, scores))
+            return xp.where(scores > 0, 1, small) / (1 + small)
+        case ("interval", low, high):
+            return low + (high - low) * invert("logit", scores, xp)
+        case "softmax":
+            odds = xp.exp(scores - scores.max(axis=0))
+            return odds / odds.sum(axis=0)
+        case "ordered":
+            return xp.sort(scores, axis=0)
+    return scores

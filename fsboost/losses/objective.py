@@ -1,0 +1,110 @@
+"""A loss on a set of rows: its values and, by autodiff, its derivatives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fsboost.arrays import static
+from fsboost.kernels import BACKENDS
+from fsboost.kernels.interface import Backend
+from fsboost.losses.loss import Loss, RowFunction
+
+FULL_HESSIAN_OUTPUTS = 6  # beyond this, K^2 arrays of n rows cost more than they gain
+
+
+class Position(NamedTuple):
+    """A point in function space, as seen at an objective's rows."""
+
+    boost: Array  # (K, n): the trees' sum, kept apart from the intercept to lose no small step
+    losses: Array  # (n,), weighted
+    mean: Array  # the weighted mean loss
+    change: Array  # in the mean by the last step; from each row's change, so it is far finer
+
+
+def raw_scores(boost: Any, intercept: Any, offset: Any, offset_to: Sequence[int] | None) -> Any:
+    """Add a (K,) intercept and an (n,) or (n, K) offset to (K, n) scores, in NumPy or JAX."""
+    base = 0 if intercept is None else intercept[:, None]
+    if offset is None:
+        return base + boost
+    if offset.ndim == 2:
+        return base + offset.T + boost
+    if len(boost) > 1:
+        xp = np if isinstance(offset, np.ndarray) else jnp
+        offset = xp.where(np.isin(np.arange(len(boost)), offset_to or ())[:, None], offset, 0)
+    return base + offset + boost
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Objective:
+    """Methods take `boost`, the scores on top of intercept and offset, and weigh their results."""
+
+    loss: Loss  # frozen
+    y: Any
+    weight: Array  # (n,)
+    offset: Array | None  # (n,) or (n, K)
+    backend: str = static()
+    intercept: Array | None = None  # (K,)
+
+    def around(self, intercept: Array) -> "Objective":
+        return replace(self, intercept=intercept)
+
+    @property
+    def kernels(self) -> Backend:
+        return BACKENDS[self.backend]
+
+    def losses(self, boost: Array) -> Array:
+        return self.evaluate(self.loss.fn, boost)
+
+    def gradient(self, boost: Array) -> Array:
+        """(K, n)."""
+        return self.evaluate(jax.grad(self.loss.fn), boost).reshape(self.loss.outputs, -1)
+
+    def hessian(self, boost: Array) -> tuple[Array, Array | None]:
+        """The (K, n) diagonal, and the entries above it as `triu_indices` lists them, if any."""
+        outputs = self.loss.outputs
+        if self.loss.curvature is None and outputs > FULL_HESSIAN_OUTPUTS:
+            return self._hessian_diagonal(boost), None
+        second = self.evaluate(self.loss.curvature or jax.jacrev(jax.grad(self.loss.fn)), boost)
+        if second.ndim < 3:
+            return jnp.broadcast_to(second, (outputs, len(self.weight))), None
+        diagonal = jnp.stack([second[k, k] for k in range(outputs)])
+        if outputs > FULL_HESSIAN_OUTPUTS:
+            return diagonal, None
+        above = [second[j, k] for j in range(outputs) for k in range(j + 1, outputs)]
+        return diagonal, jnp.stack(above)
+
+    def _hessian_diagonal(self, boost: Array) -> Array:
+        def entry(k: Array) -> Array:
+            def slope(f: Array, y: Any) -> Array:
+                return jax.grad(self.loss.fn)(f, y)[k]
+
+            return self.evaluate(lambda f, y: jax.grad(slope)(f, y)[k], boost)
+
+        return jax.lax.map(entry, jnp.arange(self.loss.outputs))
+
+    def evaluate(self, function: RowFunction, boost: Array) -> Array:
+        """Apply a function of one row to all, which run along the result's last axis."""
+        scores = raw_scores(boost, self.intercept, self.offset, self.loss.offset_to)
+        scores = jnp.broadcast_to(scores, (self.loss.outputs, len(self.weight)))
+        scores = scores[0] if self.loss.outputs == 1 else scores
+        values = jax.vmap(function, in_axes=(-1, 0), out_axes=-1)(scores, self.y)
+        # A row of no weight counts for nothing, even where its loss is not finite.
+        return jnp.where((self.weight > 0) | jnp.isfinite(values), values, 0) * self.weight
+
+    def mean(self, weighted: Array) -> Array:
+        return self.kernels.total(weighted) / self.kernels.total(self.weight)
+
+    def at(self, boost: Array, before: Position | None = None) -> Position:
+        losses = self.losses(boost)
+        mean = self.mean(losses)
+        change = jnp.zeros_like(mean) if before is None else self.mean(losses - before.losses)
+        return Position(boost, losses, mean, change)
+
+    def origin(self) -> Position:
+        return self.at(jnp.zeros((self.loss.outputs, len(self.weight)), self.weight.dtype))

@@ -1,0 +1,64 @@
+"""Freezes a user's function as it is now, so that `jit` compiles once per distinct computation.
+
+Keyed on the function object, `jit` would reuse a global's old value, and would compile again
+for every new lambda.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal, jaxprs_in_params
+from jax.tree_util import Partial
+
+
+@dataclass(frozen=True)
+class Program:
+    """A traced function of (constants, *arguments). Two are equal if they compute the same."""
+
+    fingerprint: tuple[Any, ...]
+    jaxpr: Any = field(compare=False, repr=False)
+    result: Any = field(compare=False)  # the structure, shapes and types of what it returns
+
+    def __call__(self, constants: tuple[list[Any], list[Any]], *args: Any) -> Any:
+        captured, bound = constants
+        flat = jax.core.eval_jaxpr(self.jaxpr, captured, *bound, *jax.tree.leaves(args))
+        return jax.tree.structure(self.result).unflatten(flat)
+
+
+def as_partial(function: Any) -> Partial:
+    return function if isinstance(function, Partial) else Partial(function)
+
+
+def freeze(function: Callable[..., Any], *examples: Any) -> Partial:
+    """Trace `function` on arguments shaped like `examples`. Its parameters stay traced."""
+    bound, structure = jax.tree.flatten(as_partial(function))
+    closed, result = jax.make_jaxpr(
+        lambda bound, *args: structure.unflatten(bound)(*args), return_shape=True
+    )(bound, *examples)
+    text, constants = str(closed.jaxpr), (list(closed.consts), bound)
+    program = Program((text, *_embedded_arrays(closed.jaxpr)), closed.jaxpr, result)
+    if "custom_" in text and jnp.issubdtype(examples[0].dtype, jnp.floating):
+        # A custom derivative rule is not in the text, and may read globals of its own.
+        rule = jax.make_jaxpr(jax.jacrev(program, argnums=1))(constants, *examples)
+        arrays = *map(_contents, rule.consts), *_embedded_arrays(rule.jaxpr)
+        program = Program((*program.fingerprint, str(rule.jaxpr), *arrays), closed.jaxpr, result)
+    return Partial(program, constants)
+
+
+def _embedded_arrays(jaxpr: Any) -> Iterator[bytes]:
+    """The constants that a jaxpr's text leaves out."""
+    for equation in jaxpr.eqns:
+        yield from (_contents(atom.val) for atom in equation.invars if isinstance(atom, Literal))
+        for parameter in equation.params.values():
+            for inner in parameter if isinstance(parameter, tuple) else (parameter,):
+                yield from map(_contents, getattr(inner, "consts", ()))
+        for inner in jaxprs_in_params(equation.params):
+            yield from _embedded_arrays(inner)
+
+
+def _contents(constant: Any) -> bytes:
+    return np.asarray(constant).tobytes()

@@ -1,0 +1,1 @@
+"""The fitted ensemble and its file format."""

@@ -1,0 +1,156 @@
+"""`Ensemble`: a fitted model."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fsboost.arrays import is_traced, static
+from fsboost.checks import refuse_rows
+from fsboost.data.dataset import Dataset
+from fsboost.data.schema import Schema
+from fsboost.data.table import Table, read_table
+from fsboost.data.targets import check_offset_shape, read_offset
+from fsboost.data.traced import traced_rows
+from fsboost.losses.links import Link, invert
+from fsboost.losses.objective import raw_scores
+from fsboost.model import files
+from fsboost.model.history import History
+from fsboost.trees.predict import add_on_device, add_on_host
+from fsboost.trees.tree import Rows, Tree
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Ensemble:
+    """intercept + offset + the sum of the trees. An immutable pytree.
+
+    Predictions have shape (n,) for one output, else (n, K). They are JAX arrays if X is a JAX
+    array or a `Dataset`, or under a JAX transformation, and otherwise NumPy arrays.
+    """
+
+    intercept: Array  # a scalar for one output, else (K,)
+    trees: Tree  # stacked
+    history: History
+    schema: Schema = static()
+    link: Link | None = static()
+    offset_to: tuple[int, ...] | None = static()
+    needs_offset: bool = static()
+
+    @property
+    def n_trees(self) -> int:
+        return self.trees.feature.shape[-2]
+
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """Predict on the scale of the link's inverse: a mean, a rate, a probability."""
+        return next(self._stages(X, offset, self._stated_link(), [slice(None)]))
+
+    def predict_raw(self, X: Any, offset: Any = None) -> Any:
+        """Predict the raw score, which is what the loss function gets."""
+        return next(self._stages(X, offset, "identity", [slice(None)]))
+
+    def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Any]:
+        """Iterate over what `predict` gives with 1, 2, ... trees."""
+        singly = [slice(m, m + 1) for m in range(self.n_trees)]
+        return self._stages(X, offset, self._stated_link(), singly)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that `fsboost.load` opens without the loss function."""
+        files.write(vars(self), path)
+
+    def __getitem__(self, trees: slice) -> "Ensemble":
+        """`model[:m]` is the model after m trees."""
+        if not isinstance(trees, slice) or trees.start or trees.step not in (None, 1):
+            raise TypeError("Each tree corrects those before it, so slice a model as model[:m].")
+        return replace(self, trees=jax.tree.map(lambda array: array[trees], self.trees))
+
+    def __repr__(self) -> str:
+        shape = np.shape(self.trees.leaves)
+        if len(shape) < 3:  # JAX may put anything in the leaves
+            return "Ensemble(...)"
+        parts = [
+            f"{shape[-3]:,} trees of depth {shape[-2].bit_length() - 1}",
+            f"{len(self.schema.columns):,} columns",
+            *[f"{shape[-1]} outputs"] * (shape[-1] > 1),
+            f"link={self.link!r}",
+            *["with an offset"] * self.needs_offset,
+            *[f"a batch of {shape[:-3]}"] * (len(shape) > 3),
+        ]
+        return f"Ensemble({', '.join(parts)})"
+
+    def _stated_link(self) -> Link:
+        if self.link is None:
+            raise ValueError(
+                "This model's raw score is not on the scale of y, and its loss names no link. Fit "
+                "with fsboost.Loss(fn, link='log'), or another link=, or call predict_raw."
+            )
+        return self.link
+
+    def _stages(self, X: Any, offset: Any, link: Link, groups: list[slice]) -> Iterator[Any]:
+        """Check the input at once; then yield the prediction as each group of trees is added."""
+        if self.trees.leaves.ndim != 3:
+            raise ValueError("This is a batch of models. Use jax.vmap(lambda m: m.predict(X)).")
+        traced = is_traced((self.intercept, self.trees, offset if isinstance(offset, Array) else 0))
+        wants_jax = isinstance(X, Array | Dataset)
+        traced |= wants_jax and is_traced(X)
+        rows, offset = self._read(X, offset)
+        intercept, trees = self.intercept, self.trees
+        xp, add = (jnp, add_on_device) if traced else (np, add_on_host)
+        if not traced:
+            intercept, trees, rows, offset = jax.tree.map(
+                np.asarray, (intercept, trees, rows, offset)
+            )
+
+        def stages() -> Iterator[Any]:
+            boost = xp.zeros((intercept.size, rows.columns.shape[1]), trees.leaves.dtype)
+            for group in groups:
+                boost = add(boost, jax.tree.map(lambda array, at=group: array[at], trees), rows)
+                scores = raw_scores(boost, intercept.reshape(-1), offset, self.offset_to)
+                values = invert(link, scores, xp)
+                values = values[0] if len(values) == 1 else values.T
+                yield jnp.asarray(values) if wants_jax else values
+
+        return stages()
+
+    def _read(self, X: Any, offset: Any) -> tuple[Rows, Any]:
+        table: Table | None = None
+        if isinstance(X, Dataset):
+            if X.schema != self.schema:
+                raise ValueError("X was binned for another model. Use prepare(..., like=model).")
+            rows, offset = X.rows, X.offset if offset is None else offset
+        elif isinstance(X, jax.core.Tracer):
+            rows = traced_rows(self.schema, X)
+        else:
+            table = read_table(X)
+            rows = self.schema.rows_of(table)
+        if offset is not None:
+            return rows, self._read_offset(offset, rows.columns.shape[1], table)
+        if self.needs_offset:
+            raise ValueError(
+                "This model was fitted with an offset, so pass offset= here too: for example "
+                "np.log(exposure) for expected counts, or 0.0 for the rate per unit of exposure."
+            )
+        return rows, None
+
+    def _read_offset(self, offset: Any, n_rows: int, table: Table | None) -> Any:
+        outputs = self.intercept.size
+        if isinstance(offset, jax.core.Tracer):
+            one_column = offset.ndim == 1 or (offset.ndim == 0 and self.offset_to)
+            offset = jnp.broadcast_to(offset, (n_rows,) if one_column else (n_rows, outputs))
+            check_offset_shape(offset.shape, outputs, self.offset_to)
+            return offset
+        index = None if table is None else table.index
+        offset = read_offset(offset, n_rows, index, outputs, self.offset_to)
+        missing = np.isnan(offset).reshape(n_rows, -1 if n_rows else 0).any(axis=1)
+        refuse_rows(missing, "offset is missing", "Give each row an offset, or drop the row.")
+        return offset
+
+
+def load(path: str | os.PathLike[str]) -> Ensemble:
+    """Open a model that `Ensemble.save` wrote. This runs no code from the file."""
+    return Ensemble(**files.read(path))

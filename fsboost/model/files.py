@@ -1,0 +1,158 @@
+"""The model file: a NumPy archive of arrays and one JSON header. docs/file-format.md has it all."""
+
+import dataclasses
+import io
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from fsboost.data.categories import FEW_LEVELS, FOLDS, FewLevels, ManyLevels
+from fsboost.data.numeric import NumberBins
+from fsboost.data.schema import Encoding, Schema
+from fsboost.kernels.formulas import BINS
+from fsboost.losses.links import checked_link
+from fsboost.model.history import History
+from fsboost.trees.tree import Tree
+
+FORMAT, VERSION = "fsboost", 1
+
+# These names, and the classes' field names, are part of the format.
+RECORDS: dict[str, Any] = {
+    "trees": Tree,
+    "history": History,
+    "schema": Schema,
+    "numbers": NumberBins,
+    "few_levels": FewLevels,
+    "many_levels": ManyLevels,
+}
+DAMAGE = (
+    *(ValueError, TypeError, LookupError, AttributeError, EOFError, OverflowError, RuntimeError),
+    *(MemoryError, zipfile.BadZipFile, zlib.error),
+)
+
+
+def write(fields: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
+    """Save an ensemble's fields. An existing file is replaced only by a whole new one."""
+    try:
+        _check(**fields)
+    except ValueError as error:
+        raise ValueError(f"This model cannot be saved: {error}.") from None
+    arrays: dict[str, Any] = {}
+
+    def encode(node: Any) -> Any:
+        if isinstance(node, np.ndarray | np.generic | jax.Array):
+            name = f"array_{len(arrays)}"
+            arrays[name] = np.asarray(node)
+            return {"array": name}
+        if isinstance(node, Mapping):
+            return {"map": {key: encode(value) for key, value in node.items()}}
+        if isinstance(node, tuple):
+            return [encode(item) for item in node]
+        if dataclasses.is_dataclass(node):
+            tag = next(tag for tag, record in RECORDS.items() if type(node) is record)
+            return {tag: {f.name: encode(getattr(node, f.name)) for f in dataclasses.fields(node)}}
+        return node
+
+    header = json.dumps({"format": FORMAT, "version": VERSION, "model": encode(fields)})
+    target = Path(path).resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            np.savez_compressed(file, header=np.frombuffer(header.encode(), np.uint8), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """An ensemble's fields."""
+    contents = io.BytesIO(Path(path).read_bytes())
+    try:
+        archive = np.lib.npyio.NpzFile(contents, allow_pickle=False)
+        header = json.loads(archive["header"].tobytes())
+        _require(header["format"] == FORMAT, "its header")
+        if header["version"] <= VERSION:
+            fields = _decode(header["model"], archive)
+            _check(**fields)
+            return fields | {name: _on_device(fields[name]) for name in ("intercept", "trees")}
+    except (*DAMAGE, OSError) as error:
+        raise ValueError(f"{path} is not an fsboost model, or is damaged: {error}") from error
+    raise ValueError(
+        f"{path} has format version {header['version']}, but this fsboost reads up to version "
+        f"{VERSION}. Upgrade fsboost."
+    )
+
+
+def _on_device(tree: Any) -> Any:
+    """Without x64 mode JAX would round a float64 model, so that stays in NumPy."""
+    fits = all(jax.dtypes.canonicalize_dtype(a.dtype) == a.dtype for a in jax.tree.leaves(tree))
+    return jax.device_put(tree) if fits else tree
+
+
+def _decode(node: Any, archive: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(node, list):
+        return tuple(_decode(item, archive) for item in node)
+    if not isinstance(node, dict):
+        return node
+    ((tag, body),) = node.items()
+    if tag == "array":
+        return archive[body]
+    fields = {name: _decode(value, archive) for name, value in body.items()}
+    return fields if tag == "map" else RECORDS[tag](**fields)
+
+
+def _require(holds: Any, what: str) -> None:
+    if not holds:
+        raise ValueError(f"something is wrong with {what}")
+
+
+def _check(
+    intercept: Any,
+    trees: Any,
+    history: History,
+    schema: Schema,
+    link: Any,
+    offset_to: tuple[int, ...] | None,
+    needs_offset: bool,
+) -> None:
+    _require(trees.feature.ndim == 2, "its trees, which must not be a batch")
+    intercept, trees = jax.tree.map(np.asarray, (intercept, trees))
+    (count, depth), outputs, real = trees.feature.shape, intercept.size, trees.leaves.dtype
+    _require(real in (np.float32, np.float64) and depth in range(1, 17), "its trees")
+    expected = Tree(
+        *[((count, depth), dtype) for dtype in (np.int32, np.int32, bool, np.float32)],  # type: ignore[arg-type]
+        *[((count, *shape), real) for shape in ((2**depth, outputs), (2**depth,), (outputs,))],  # type: ignore[arg-type]
+    )
+    for name, array in vars(trees).items():
+        _require((array.shape, array.dtype) == getattr(expected, name), f"trees.{name}")
+    _require(((trees.feature >= -1) & (trees.feature < len(schema.columns))).all(), "trees.feature")
+    _require(((trees.threshold >= 0) & (trees.threshold < BINS)).all(), "trees.threshold")
+    _require(np.isfinite(trees.leaves).all(), "trees.leaves")
+    _require(intercept.ndim == (outputs > 1) and np.isfinite(intercept).all(), "its intercept")
+    _require(link is None or checked_link(link, outputs) == link, "its link")
+    _require(set(offset_to or ()) <= set(range(outputs)), "its offset")
+    _require(isinstance(history, History) and isinstance(needs_offset, bool), "its header")
+    _require(schema.columns and all(map(_is_sound, schema.columns)), "a column's bins")
+
+
+def _is_sound(column: Encoding) -> Any:
+    if isinstance(column, NumberBins):
+        edges = column.edges
+        ordered = edges.dtype == np.float64 and edges.ndim == 1 and (edges[1:] > edges[:-1]).all()
+        return ordered and column.n_bins <= BINS and column.missing_bin in range(column.n_bins)
+    count = len(set(column.levels))
+    if isinstance(column, FewLevels):
+        fits = column.shares.shape == (count,) and len(column.levels) == count <= FEW_LEVELS
+        return fits and np.isclose(column.shares.sum(), 1)
+    fits = column.bins.shape == (1 + FOLDS, count + 1) and len(column.levels) == count
+    return fits and column.bins.dtype == np.uint8

@@ -1,0 +1,1 @@
+"""Oblivious trees: their form, the split search and the leaf values."""

@@ -1,0 +1,89 @@
+"""Leaf values, from each leaf's float sums."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fsboost.kernels.formulas import step_and_score
+from fsboost.kernels.interface import Backend
+from fsboost.losses.slopes import Slopes
+from fsboost.trees.grow import Penalty
+
+LEAST_EIGENVALUE = 0.1  # of a leaf's hessian, scaled to a unit diagonal, for it to be trusted
+
+
+class Sums(NamedTuple):
+    g: Array  # (L, K)
+    h: Array  # (L, K)
+    weight: Array  # (L, 1)
+    cross: Array | None  # (L, K, K): the hessian off its diagonal
+
+
+def sum_by_leaf(kernels: Backend, slopes: Slopes, weight: Array, leaf: Array, depth: int) -> Sums:
+    def summed(values: Array) -> Array:
+        return kernels.leaf_sums(values, leaf, 2**depth).T
+
+    cross, outputs = None, len(slopes.g)
+    if slopes.cross is not None:
+        above = jnp.zeros((2**depth, outputs, outputs), weight.dtype)
+        above = above.at[:, *np.triu_indices(outputs, 1)].set(summed(slopes.cross))
+        cross = above + above.mT
+    return Sums(summed(slopes.g), summed(slopes.c), summed(weight[None]), cross)
+
+
+def newton_step(g: Array, h: Array, penalty: Penalty) -> Array:
+    """XGBoost's leaf value, for each output alone."""
+    size, _ = step_and_score(g, h, penalty.l2, penalty.l1, penalty.max_step)
+    return jnp.where(g > 0, -size, size)
+
+
+def joint_step(sums: Sums, penalty: Penalty) -> Array:
+    """Newton's step: with the full hessian where that is well conditioned, else its diagonal."""
+    separate = newton_step(sums.g, sums.h, penalty)
+    if sums.cross is None:
+        return separate
+    stiffness, identity = sums.h + penalty.l2, jnp.eye(sums.g.shape[1], dtype=sums.g.dtype)
+    scale = jax.lax.rsqrt(jnp.where(stiffness > 0, stiffness, 1))
+    scaled = sums.cross * scale[:, :, None] * scale[:, None, :] + identity
+    margin = jnp.linalg.cholesky(jax.lax.stop_gradient(scaled) - LEAST_EIGENVALUE * identity)
+    trusted = jnp.isfinite(margin).all(axis=(1, 2)) & (stiffness > 0).all(axis=1)
+    pull = jnp.sign(sums.g) * jnp.maximum(abs(sums.g) - penalty.l1, 0)
+    system = jnp.where(trusted[:, None, None], scaled, identity)
+    joint = -scale * jnp.linalg.solve(system, (scale * pull)[..., None])[..., 0]
+    return jnp.where(trusted[:, None], clipped(joint, penalty), separate)
+
+
+def clipped(values: Array, penalty: Penalty) -> Array:
+    return jnp.clip(values, -penalty.max_step, penalty.max_step)
+
+
+def as_if(sums: Sums, values: Array, penalty: Penalty) -> Sums:
+    """The sums whose Newton step is `values`."""
+    return sums._replace(g=-values * (sums.h + penalty.l2) - penalty.l1 * jnp.sign(values))
+
+
+def from_the_root(sums: Sums, penalty: Penalty, method: str) -> Array:
+    """Value each node, from the root down; a light one takes its parent's value.
+
+    With method "auto", l2 pulls a node towards its parent's value and not towards zero.
+    """
+    leaf = jnp.arange(len(sums.g))
+    bits = len(sums.g) >> jnp.arange(1, len(sums.g).bit_length() + 1)  # deepest level first
+
+    def merge(node: Sums, bit: Array) -> tuple[Sums, Sums]:
+        return jax.tree.map(lambda part: part + part[leaf ^ bit], node), node
+
+    def value(parent: Array, node: Sums) -> tuple[Array, None]:
+        pull = penalty.l2 * parent if method == "auto" else 0
+        light = node.h < penalty.min_curvature
+        if penalty.min_weight is not None:
+            light |= node.weight < penalty.min_weight
+        if method != "newton":  # whose empty leaves are 0, as in other libraries
+            light |= node.weight == 0
+        return jnp.where(light, parent, newton_step(node.g - pull, node.h, penalty)), None
+
+    _, levels = jax.lax.scan(merge, sums._replace(cross=None), bits)
+    return jax.lax.scan(value, jnp.zeros_like(sums.g), levels, reverse=True)[0]
