@@ -1,6 +1,7 @@
 """Small helpers for arrays and pytrees that every layer uses."""
 
 import dataclasses
+import math
 from typing import Any, TypeVar
 
 import jax
@@ -17,6 +18,13 @@ def static(default: Any = dataclasses.MISSING) -> Any:
 def float_type() -> np.dtype:
     """float32, or float64 where JAX's x64 mode is on."""
     return np.dtype(jax.dtypes.canonicalize_dtype(float))
+
+
+def aligned_bytes(shape: tuple[int, ...]) -> np.ndarray:
+    """Zeros that JAX adopts without a copy, and so in the huge pages that NumPy asks for."""
+    size = math.prod(shape)
+    spare = np.zeros(size + 64, np.uint8)
+    return spare[-spare.ctypes.data % 64 :][:size].reshape(shape)
 
 
 def is_traced(tree: Any) -> bool:

@@ -43,17 +43,24 @@ def multipliers(
         slope = (gradient + penalty.l2 * values) * step + penalty.l1 * abs(step)
         return change(values), jnp.where(abs(values) < penalty.max_step, slope, 0).sum(axis=1)
 
-    noise = NOISE * by_leaf(abs(position.losses))
+    def noise() -> Array:
+        return NOISE * by_leaf(abs(position.losses))
+
     moves, slope = (step != 0).any(axis=1), (sums.g * step).sum(axis=1)
     if exact:
         flat = 8 * jnp.finfo(step.dtype).eps * abs(slope)
-        return minimise(trial, moves, noise, flat=flat)
+        return minimise(trial, moves, noise(), flat=flat)
 
     bend = sums.h * step + (0 if sums.cross is None else (sums.cross * step[:, None]).sum(axis=2))
     predicted, actual = -slope - (bend * step).sum(axis=1) / 2 - cost(step), -change(step)
-    agrees = (actual >= TRUSTED[0] * predicted) & (actual <= TRUSTED[1] * predicted)
-    stands = ~first_order & (agrees | ((predicted < noise) & (abs(actual) < 2 * noise)))
-    return jnp.where(stands, 1, minimise(trial, moves & ~stands, noise))
+    agrees = ~first_order & (actual >= TRUSTED[0] * predicted) & (actual <= TRUSTED[1] * predicted)
+
+    def search() -> Array:
+        floor = noise()
+        stands = agrees | (~first_order & (predicted < floor) & (abs(actual) < 2 * floor))
+        return jnp.where(stands, 1, minimise(trial, moves & ~stands, floor))
+
+    return jax.lax.cond((agrees | ~moves).all(), lambda: jnp.ones_like(slope), search)
 
 
 def remeasured(kappa: Array, t: Array, sums: Sums) -> Array:
@@ -71,15 +78,16 @@ def descend(
     leaves = jnp.where(jnp.isfinite(leaves), leaves, 0)
     fixed, before, full = jax.lax.stop_gradient((objective, position, leaves))
 
-    def attempt(carry: tuple[Array, Position]) -> tuple[Array, Position]:
-        scale = jnp.where(carry[0] > SMALLEST_SCALE, carry[0] / 2, 0)
+    def attempt(scale: Array) -> tuple[Array, Position]:
         return scale, fixed.at(before.boost + look_up(scale * full, leaf), before)
 
     def hurts(carry: tuple[Array, Position]) -> Array:
         scale, after = carry
         return (scale > 0) & ~((after.change <= 0) & jnp.isfinite(after.mean))
 
-    untried = jax.tree.map(jnp.zeros_like, before)._replace(change=jnp.ones_like(before.change))
-    scale, after = jax.lax.while_loop(hurts, attempt, (jnp.full_like(before.mean, 2), untried))
+    def halve(carry: tuple[Array, Position]) -> tuple[Array, Position]:
+        return attempt(jnp.where(carry[0] > SMALLEST_SCALE, carry[0] / 2, 0))
+
+    scale, after = jax.lax.while_loop(hurts, halve, attempt(jnp.ones_like(before.mean)))
     reference = objective.at(position.boost + look_up(scale * leaves, leaf), position)
     return scale * leaves, with_derivative_of(reference, after)

@@ -2,6 +2,8 @@
 
 import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +21,7 @@ from fsboost.losses.objective import Position
 from fsboost.trees.tree import Tree
 
 CHUNK_TREES = 256  # at most
-CHUNK_SECONDS = 0.4  # the aim: Ctrl-C and the progress bar wait for a chunk to end
+CHUNK_SECONDS = 0.7  # the aim: Ctrl-C and the progress bar wait for a chunk to end
 QUIET_SECONDS = 2.0  # a shorter fit shows no progress bar unless asked to
 
 
@@ -54,14 +56,16 @@ def run(
 ) -> tuple[Watch | None, list[Log]]:
     """Grow `n_trees` more, or stop `patience` rounds after the best. The logs are on the host."""
     logs: list[Log] = []
-    grown, length = 0, 1
+    grown, length, chunk = 0, 1, None
     limit = np.int32(2**31 - 1 if patience is None else patience)
     may_stop = watch is not None and patience is not None
     with _bar(progress, None if may_stop else n_trees) as bar:
         while True:
-            wanted, began = min(length, n_trees - grown), time.perf_counter()
-            arguments = train, valid, bins, settings, np.int32(wanted), limit
-            state, watch, count, log = _chunk(state, watch, *arguments)
+            wanted = min(length, n_trees - grown)
+            arguments = state, watch, train, valid, bins, settings, np.int32(wanted), limit
+            chunk = chunk or _interruptibly(_chunk.lower(*arguments).compile)
+            began = time.perf_counter()
+            state, watch, count, log = chunk(*arguments)
             count = int(count)
             logs.append(jax.tree.map(lambda array, n=count: np.asarray(array)[:n], log))
             check_sound(state, train.objective)
@@ -73,6 +77,14 @@ def run(
                 return watch, logs
             fitting = CHUNK_SECONDS * count / (time.perf_counter() - began)
             length = int(np.clip(fitting, 1, CHUNK_TREES))
+
+
+def _interruptibly(compile_: Callable[[], Any]) -> Any:
+    """XLA takes seconds to compile and ignores Ctrl-C, so wait for it from another thread."""
+    pool = ThreadPoolExecutor(1)
+    compiled = pool.submit(compile_)
+    pool.shutdown(wait=False)
+    return compiled.result()
 
 
 def _bar(progress: bool | None, total: int | None) -> Any:

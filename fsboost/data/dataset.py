@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from fsboost.arrays import float_type, static
+from fsboost.arrays import aligned_bytes, float_type, static
 from fsboost.checks import integer, seed_of
 from fsboost.data.categories import Residuals, fit_levels
 from fsboost.data.columns import Labels, Numbers, as_labels
@@ -100,7 +100,7 @@ def encode(
     weight = targets.weight
     uneven = None if (weight == weight[0]).all() else weight
     residuals = _residuals(targets, start)
-    bins = np.empty((len(table.names), table.n_rows), np.uint8)
+    bins = aligned_bytes((len(table.names), table.n_rows))
 
     def learn(j: int) -> Encoding:
         name, column = table.names[j], table.column(j)
@@ -169,7 +169,7 @@ def _blocks(columns: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Deal the columns evenly into blocks of up to eight, with each row's bins side by side."""
     count = -(-len(columns) // 8)
     width = -(-len(columns) // count)
-    blocks = np.zeros((count, columns.shape[1], 8), np.uint8)
+    blocks = aligned_bytes((count, columns.shape[1], 8))
 
     def fill(block: int) -> None:
         for place, column in enumerate(columns[block * width : (block + 1) * width]):

@@ -11,7 +11,7 @@ integers and linear in the rows, they are equal on all backends and can go throu
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -37,6 +37,13 @@ class Split(NamedTuple):
     feature: Array  # int32; -1 where the level asks nothing
     threshold: Array  # int32; higher bins go right
     missing_right: Array  # bool
+
+
+class Level(NamedTuple):
+    """A tree's leaves so far."""
+
+    histograms: Array  # of this device's rows
+    rows: Any  # which rows are in which leaf, in a form of the backend's own
 
 
 class Limits(NamedTuple):
@@ -78,13 +85,11 @@ class Backend(Protocol):
     def quantise(self, g: Array, c: Array, g_scale: Array, c_scale: Array) -> Array:
         """Scale (C, n) gradients and curvatures, and round them to (C, n, 2) pairs."""
 
-    def root(self, bins: Bins, pairs: Array) -> Array:
-        """The histograms of all rows as one leaf."""
+    def root(self, bins: Bins, pairs: Array) -> Level:
+        """All rows as one leaf."""
 
-    def deepen(
-        self, bins: Bins, pairs: Array, leaf: Array, parents: Array, split: Split
-    ) -> tuple[Array, Array]:
-        """Split every leaf: return each row's new leaf, and the new leaves' histograms."""
+    def deepen(self, bins: Bins, pairs: Array, level: Level, split: Split) -> Level:
+        """Split every leaf."""
 
     def score(self, bins: Bins, histograms: Array, limits: Limits) -> Candidates:
         """Find each column's split with the greatest gain, summed over leaves and outputs."""

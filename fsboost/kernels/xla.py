@@ -7,7 +7,7 @@ from jax import Array
 
 from fsboost.kernels import formulas
 from fsboost.kernels.formulas import BINS
-from fsboost.kernels.interface import Bins, Candidates, Limits, Moments, Split, leaf_type
+from fsboost.kernels.interface import Bins, Candidates, Level, Limits, Moments, Split, leaf_type
 
 BLOCK = 4096  # rows per partial sum: one float32 scatter over 1M rows is off by 1%
 
@@ -17,15 +17,15 @@ def quantise(g: Array, c: Array, g_scale: Array, c_scale: Array) -> Array:
     return jnp.rint(scaled).astype(jnp.int32)
 
 
-def root(bins: Bins, pairs: Array) -> Array:
-    return _histograms(bins, pairs, jnp.zeros(pairs.shape[1], jnp.uint8), 1)
+def root(bins: Bins, pairs: Array) -> Level:
+    leaf = jnp.zeros(pairs.shape[1], jnp.uint16)
+    return Level(_histograms(bins, pairs, leaf, 1), leaf)
 
 
-def deepen(
-    bins: Bins, pairs: Array, leaf: Array, parents: Array, split: Split
-) -> tuple[Array, Array]:
-    leaf += _right(bins.columns, split).astype(leaf.dtype) * len(parents)
-    return leaf, _histograms(bins, pairs, leaf, 2 * len(parents))
+def deepen(bins: Bins, pairs: Array, level: Level, split: Split) -> Level:
+    n_parents = len(level.histograms)
+    leaf = level.rows + _right(bins.columns, split).astype(jnp.uint16) * n_parents
+    return Level(_histograms(bins, pairs, leaf, 2 * n_parents), leaf)
 
 
 def _right(columns: Array, split: Split) -> Array:

@@ -70,9 +70,7 @@ def _logistic(f: Array, y: Array) -> Array:
 
 
 def _poisson(f: Array, y: Array) -> Array:
-    scale = jnp.where(y > 0, y, 1)
-    excess = f - jnp.log(scale)
-    return scale * jnp.exp(excess) - y - y * excess
+    return jnp.exp(f) - y - y * (f - jnp.log(jnp.where(y > 0, y, 1)))
 
 
 def _gamma(f: Array, y: Array) -> Array:

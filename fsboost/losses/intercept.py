@@ -49,7 +49,7 @@ def _improve_output(objective: Objective, intercept: Array, output: Array) -> Ar
     epsilon = jnp.finfo(intercept.dtype).eps
     losses = objective.losses(intercept[:, None])
     gradient = objective.gradient(intercept[:, None])[output]
-    slope, flat = total(gradient), epsilon * total(abs(gradient))
+    slope, flat = total(gradient), 8 * epsilon * total(abs(gradient))
     sign = -jnp.sign(slope)
     direction = jnp.where(jnp.arange(len(intercept)) == output, sign, 0)
 

@@ -1,7 +1,7 @@
 """`Ensemble`: a fitted model."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -45,6 +45,11 @@ class Ensemble:
     @property
     def n_trees(self) -> int:
         return self.trees.feature.shape[-2]
+
+    @property
+    def columns(self) -> tuple[Hashable, ...]:
+        """The training columns' names, in the order that `trees.feature` counts them."""
+        return tuple(column.name for column in self.schema.columns)
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """Predict on the scale of the link's inverse: a mean, a rate, a probability."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fsboost.arrays import choose
-from fsboost.kernels.interface import Backend, Bins, Limits, Split, leaf_type
+from fsboost.kernels.interface import Backend, Bins, Limits, Split
 from fsboost.losses.slopes import Slopes
 from fsboost.trees.tree import NO_SPLIT
 
@@ -43,18 +43,16 @@ def grow(
         kernels, *jax.lax.stop_gradient((slopes, weight, penalty)), outputs
     )
     min_gain = jax.lax.stop_gradient(penalty.min_gain)
-    histograms = kernels.root(bins, pairs)
-    leaf = jnp.zeros(len(weight), leaf_type(depth))
-    levels = []
-    for level in range(depth):
-        best = kernels.score(bins, histograms, limits)
+    level, chosen = kernels.root(bins, pairs), []
+    for remaining in reversed(range(depth)):
+        best = kernels.score(bins, level.histograms, limits)
         column = jnp.argmax(best.gain).astype(jnp.int32)
         gain, split = best.gain[column], Split(column, *(field[column] for field in best[1:]))
         split, gain = choose((gain > 0) & (gain >= min_gain), (split, gain), (NO_SPLIT, 0))
-        levels.append((split, gain))
-        if level < depth - 1:
-            leaf, histograms = kernels.deepen(bins, pairs, leaf, histograms, split)
-    splits, gains = jax.tree.map(lambda *by_level: jnp.stack(by_level), *levels)
+        chosen.append((split, gain))
+        if remaining:
+            level = kernels.deepen(bins, pairs, level, split)
+    splits, gains = jax.tree.map(lambda *by_level: jnp.stack(by_level), *chosen)
     return Regions(splits, gains, kernels.assign(bins.columns, splits))
 
 

@@ -14,10 +14,10 @@ from fsboost.arrays import with_derivative_of
 from fsboost.kernels import xla
 from fsboost.kernels.cpu import histograms, routing, scoring, sums
 from fsboost.kernels.cpu.bridge import THREADS, WORK_PER_THREAD, run
-from fsboost.kernels.cpu.histograms import LOOKAHEAD, STRIDE
-from fsboost.kernels.cpu.routing import CHUNK
+from fsboost.kernels.cpu.histograms import STRIDE
+from fsboost.kernels.cpu.routing import CHUNK, LOOKAHEAD
 from fsboost.kernels.formulas import BINS
-from fsboost.kernels.interface import Bins, Candidates, Limits, Moments, Split, leaf_type
+from fsboost.kernels.interface import Bins, Candidates, Level, Limits, Moments, Split, leaf_type
 
 
 def _chunks(rows: int) -> int:
@@ -30,39 +30,46 @@ def quantise(g: Array, c: Array, g_scale: Array, c_scale: Array) -> Array:
     return run(histograms.quantise, inputs, [pairs], tasks=_chunks(g.shape[1]), work=g.size)[0]
 
 
-def root(bins: Bins, pairs: Array) -> Array:
+def root(bins: Bins, pairs: Array) -> Level:
     chunks = _chunks(pairs.shape[1])
+    order, ends = jnp.zeros((chunks, 0), jnp.uint16), jnp.zeros((chunks, 0), jnp.int32)
     no_parents = jnp.zeros((0, len(pairs), bins.slots, 2), jnp.int32)
-    no_order, no_ends = jnp.zeros((chunks, 0), jnp.uint16), jnp.zeros((chunks, 0), jnp.uint32)
-    return _histograms(bins, pairs, no_order, no_ends, no_parents, jnp.zeros(3, jnp.int32))
+    sums = _histograms(bins, pairs, order, ends, no_parents, jnp.zeros(1, jnp.int32))
+    return Level(sums, (order, jnp.zeros((chunks, 0, 2), jnp.int32)))
 
 
-def deepen(
-    bins: Bins, pairs: Array, leaf: Array, parents: Array, split: Split
-) -> tuple[Array, Array]:
-    rows, chunks, n_parents = len(leaf), _chunks(len(leaf)), len(parents)
-    chex.assert_shape([bins.columns, pairs], [(None, rows), (None, rows, 2)])
-    question = jnp.stack(split, dtype=jnp.int32)
-    positions = Buffer((chunks, min(rows, CHUNK) + LOOKAHEAD), jnp.uint16)
-    leaf, order, ends, picked, _, _ = run(
+def deepen(bins: Bins, pairs: Array, level: Level, split: Split) -> Level:
+    """Sum only each leaf's smaller child; the other's histogram follows by subtraction."""
+    rows, n_parents = pairs.shape[1], len(level.histograms)
+    chunks, longest = _chunks(rows), min(rows, CHUNK)
+    chex.assert_shape(bins.columns, (None, rows))
+    positions = Buffer((chunks, longest + LOOKAHEAD), jnp.uint16)
+    order, spans, _ = run(
         routing.partition,
-        [bins.columns, bins.starts, question, parents, pairs, leaf],
+        [bins.columns, jnp.stack(split, dtype=jnp.int32), *level.rows],
         [
-            Buffer(leaf.shape, leaf.dtype),
             positions,
-            Buffer((chunks, n_parents + 1), jnp.uint32),
-            Buffer(pairs.shape, jnp.int32),
-            positions,
-            Buffer((chunks, 2 * n_parents), jnp.uint8),
+            Buffer((chunks, 2 * n_parents, 2), jnp.int32),
+            Buffer((chunks, longest), jnp.uint8),
         ],
         tasks=chunks,
-        work=4 * rows,
+        work=2 * rows,
     )
-    return leaf, _histograms(bins, picked, order, ends, parents, question)
+    left, right = (spans[..., 1] - spans[..., 0]).sum(axis=0).reshape(2, n_parents)
+    children = jnp.arange(n_parents, dtype=jnp.int32) + n_parents * (right < left).astype(jnp.int32)
+    picked_order, ends, picked = run(
+        routing.pick,
+        [pairs, order, spans, children],
+        [positions, Buffer((chunks, n_parents + 1), jnp.int32), Buffer(pairs.shape, jnp.int32)],
+        tasks=chunks,
+        work=pairs.size // 2,
+    )
+    sums = _histograms(bins, picked, picked_order, ends, level.histograms, children)
+    return Level(sums, (order, spans))
 
 
 def _histograms(
-    bins: Bins, pairs: Array, order: Array, ends: Array, parents: Array, question: Array
+    bins: Bins, pairs: Array, order: Array, ends: Array, parents: Array, children: Array
 ) -> Array:
     (channels, rows, _), columns, blocks = pairs.shape, len(bins.columns), len(bins.blocks)
     chex.assert_shape([bins.blocks, bins.starts], [(-(-columns // 8), rows, 8), (columns + 1,)])
@@ -80,7 +87,7 @@ def _histograms(
     )
     return run(
         histograms.finish,
-        [partial, bins.starts, question, parents],
+        [partial, bins.starts, children, parents],
         [Buffer((leaves, channels, bins.slots, 2), jnp.int32)],
         tasks=columns,
         work=(2 + parts) * summed * channels * bins.slots,
@@ -92,7 +99,7 @@ def score(bins: Bins, histograms: Array, limits: Limits) -> Candidates:
     outputs = [Buffer((columns,), dtype) for dtype in (jnp.float32, jnp.int32, jnp.bool)]
     *best, _ = run(
         scoring.score,
-        [histograms, bins.starts, jnp.stack(limits, axis=1)],
+        [histograms.reshape(*histograms.shape[:2], -1), bins.starts, jnp.stack(limits, axis=1)],
         [*outputs, Buffer((columns, BINS), jnp.float32)],
         tasks=columns,
         work=2 * histograms.size,

@@ -10,30 +10,42 @@ from numpy.typing import NDArray
 
 from fsboost.kernels.cpu.bridge import Pairs, Words
 from fsboost.kernels.cpu.intrinsics import compiled, inlined, prefetch
-from fsboost.kernels.cpu.routing import CHUNK, chunk_of, lighter_child, slots_of
+from fsboost.kernels.cpu.routing import CHUNK, LOOKAHEAD, chunk_of, slots_of
 from fsboost.kernels.formulas import BINS
 
 STRIDE = BINS + 8  # padding keeps the columns out of each other's cache sets
-LOOKAHEAD = 24  # rows
 
 
 @compiled
 def quantise(
-    task: int, g: NDArray, c: NDArray, g_scale: NDArray, c_scale: NDArray, pairs: NDArray
+    task: int, g: NDArray, c: NDArray, g_scale: NDArray, c_scale: NDArray, pairs: Pairs
 ) -> None:
     rows = chunk_of(task)
     for channel in range(len(g)):
         gs, cs, out = g[channel][rows], c[channel][rows], pairs[channel][rows]
         for_g, for_c = g_scale[channel], c_scale[channel]
         for i in range(gs.size):
-            out[i, 0] = np.int32(np.rint(cs[i] * for_c))
-            out[i, 1] = np.int32(np.rint(gs[i] * for_g))
+            high, low = np.int32(np.rint(gs[i] * for_g)), np.int32(np.rint(cs[i] * for_c))
+            out[i] = (np.int64(high) << 32) | np.int64(np.uint32(low))
+
+
+@inlined
+def _add_bin(sums: NDArray, bins: np.uint64, pair: np.int64, width: int, j: int) -> None:
+    if j < width:
+        sums[np.uint64(j * STRIDE) + ((bins >> np.uint64(8 * j)) & np.uint64(BINS - 1))] += pair
 
 
 @inlined
 def _add_row(sums: NDArray, bins: np.uint64, pair: np.int64, width: int) -> None:
-    for j in range(width):
-        sums[np.uint64(j * STRIDE) + ((bins >> np.uint64(8 * j)) & np.uint64(BINS - 1))] += pair
+    # Spelled out, because LLVM leaves a loop of 5 to 7 turns rolled, at 1.5 times the cost.
+    _add_bin(sums, bins, pair, width, np.int64(0))
+    _add_bin(sums, bins, pair, width, np.int64(1))
+    _add_bin(sums, bins, pair, width, np.int64(2))
+    _add_bin(sums, bins, pair, width, np.int64(3))
+    _add_bin(sums, bins, pair, width, np.int64(4))
+    _add_bin(sums, bins, pair, width, np.int64(5))
+    _add_bin(sums, bins, pair, width, np.int64(6))
+    _add_bin(sums, bins, pair, width, np.int64(7))
 
 
 @inlined
@@ -77,7 +89,7 @@ def accumulate(
     ends: NDArray,
     sums: Pairs,
 ) -> None:
-    """Sum one channel and block over one part of the rows, as `partition` listed them.
+    """Sum one channel and block over one part of the rows, as `pick` listed them.
 
     At the root `order` and `ends` have no columns, and all rows count.
     """
@@ -103,7 +115,7 @@ def accumulate(
 
 @compiled
 def finish(
-    column: int, sums: Pairs, starts: NDArray, split: NDArray, parents: Pairs, histograms: Pairs
+    column: int, sums: Pairs, starts: NDArray, children: NDArray, parents: Pairs, histograms: Pairs
 ) -> None:
     """Merge one column's parts into running sums; a sibling is its parent less the other child."""
     channels, parts, n_blocks, n_parents, _ = sums.shape
@@ -111,7 +123,7 @@ def finish(
     block, offset = column // width, column % width * STRIDE
     first, size = slots_of(column, starts, histograms.shape[2])
     for parent in range(n_parents):
-        child = lighter_child(parent, parents, starts, split) if parents.size else 0
+        child = children[parent]
         for channel in range(channels):
             merged = sums[channel, 0, block, parent, offset:]
             out = histograms[child, channel, first:]

@@ -1,6 +1,7 @@
 """Kernels that Python calls on NumPy arrays, so that no new shape waits for a compilation."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -11,8 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from fsboost.kernels.cpu.bridge import THREADS
 from fsboost.kernels.cpu.caching import renamed, stamp
-from fsboost.kernels.cpu.intrinsics import OPTIONS
-from fsboost.kernels.cpu.routing import add_level, clamp
+from fsboost.kernels.cpu.intrinsics import OPTIONS, inlined
+from fsboost.kernels.cpu.routing import find_leaves
 from fsboost.kernels.formulas import BINS
 from fsboost.kernels.interface import leaf_type
 
@@ -23,9 +24,10 @@ WORK_FOR_THREADS = 2_000_000  # cycles or so: less is done before a pool has sta
 
 
 def in_threads(function: Callable[[Any], T], items: Iterable[Any], work: int) -> list[T]:
-    if work < WORK_FOR_THREADS:
+    """Map over a pool of threads, unless the work is small or this is one of them."""
+    if work < WORK_FOR_THREADS or threading.current_thread().name.startswith(__name__):
         return [function(item) for item in items]
-    with ThreadPoolExecutor(THREADS) as pool:
+    with ThreadPoolExecutor(THREADS, thread_name_prefix=__name__) as pool:
         return list(pool.map(function, items))
 
 
@@ -130,16 +132,26 @@ def _find_bins(
         rows = slice(first, min(first + BLOCK, stop))
         for column in range(len(bins)):
             source, target, cuts = values[rows, column], bins[column][rows], edges[column]
-            for i in range(target.size):
-                target[i] = 0
-            # One halving for all rows at a time: a row's own steps would wait for each other.
-            for level in range(7, -1, -1):
-                half = np.uint8(1 << level)
-                probes = cuts[half - 1 :]
-                for i in range(target.size):
-                    target[i] += half * np.uint8(source[i] > probes[target[i]])
+            last = np.uint64(target.size - 1)
+            # Four searches at a time, since one search's steps wait for each other.
+            for first_of_four in range(0, target.size, 4):
+                i = np.uint64(first_of_four)
+                j, k = min(i + np.uint64(1), last), min(i + np.uint64(2), last)
+                m = min(i + np.uint64(3), last)
+                w, x, y, z = source[i], source[j], source[k], source[m]
+                a = b = c = d = np.uint64(0)
+                for level in range(7, -1, -1):
+                    half = np.uint64(1 << level)
+                    a, b = _halve(a, half, w, cuts), _halve(b, half, x, cuts)
+                    c, d = _halve(c, half, y, cuts), _halve(d, half, z, cuts)
+                target[i], target[j], target[k], target[m] = a, b, c, d
             for i in range(target.size):
                 target[i] = missing[column] if np.isnan(source[i]) else target[i] + 1
+
+
+@inlined
+def _halve(below: np.uint64, half: np.uint64, value: float, cuts: NDArray) -> np.uint64:
+    return below + half * np.uint64(value > cuts[below + half - np.uint64(1)])
 
 
 def add_trees(
@@ -181,19 +193,14 @@ def _add_trees(
     start: int,
     stop: int,
 ) -> None:
-    n_trees, depth = feature.shape
+    n_trees = len(feature)
     for first in range(start, stop, BLOCK):
         rows = slice(first, min(first + BLOCK, stop))
         for m in range(0, n_trees, 4):
             group = min(4, n_trees - m)
             for tree in range(m, m + group):
                 at = leaf[tree - m][: rows.stop - first]
-                for i in range(at.size):
-                    at[i] = 0
-                for level in range(depth):
-                    bins = columns[clamp(feature[tree, level], 0, len(columns) - 1)][rows]
-                    cut, side = threshold[tree, level], missing_right[tree, level]
-                    add_level(at, at, bins, cut, side, 1 << level)
+                find_leaves(at, columns, rows, feature[tree], threshold[tree], missing_right[tree])
             for k in range(len(sums)):
                 out = sums[k][rows]
                 if group < 4:

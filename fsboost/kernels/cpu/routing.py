@@ -4,10 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsboost.kernels.cpu.bridge import Pairs
-from fsboost.kernels.cpu.intrinsics import compiled, inlined
-from fsboost.kernels.formulas import BINS, MISSING, goes_right
+from fsboost.kernels.cpu.intrinsics import compiled, inlined, prefetch
+from fsboost.kernels.formulas import BINS, goes_right
 
 CHUNK = 32768  # rows per task; a position in a chunk fits 16 bits
+LOOKAHEAD = 48  # rows between a prefetch and its use; lists of rows are padded by as many
 
 
 @inlined
@@ -28,13 +29,24 @@ def slots_of(column: int, starts: NDArray, slots: int) -> tuple[int, int]:
 
 
 @inlined
-def add_level(
-    before: NDArray, after: NDArray, bins: NDArray, threshold: int, missing_right: bool, bit: int
+def find_leaves(
+    leaf: NDArray,
+    columns: NDArray,
+    rows: slice,
+    feature: NDArray,
+    threshold: NDArray,
+    missing_right: NDArray,
 ) -> None:
-    # Narrow types put 32 rows in a vector.
-    cut, narrow_bit, none = np.uint8(threshold), after.dtype.type(bit), after.dtype.type(0)
-    for i in range(after.size):
-        after[i] = before[i] | (narrow_bit if goes_right(bins[i], cut, missing_right) else none)
+    """Set `leaf` to the leaves of `rows` in one tree. Narrow types put 32 rows in a vector."""
+    none = leaf.dtype.type(0)
+    for i in range(leaf.size):
+        leaf[i] = none
+    for level in range(feature.size):
+        bins = columns[clamp(feature[level], 0, len(columns) - 1)][rows]
+        cut, side = np.uint8(threshold[level]), missing_right[level]
+        bit = leaf.dtype.type(1 << level)
+        for i in range(leaf.size):
+            leaf[i] |= bit if goes_right(bins[i], cut, side) else none
 
 
 @compiled
@@ -47,77 +59,68 @@ def assign(
     leaf: NDArray,
 ) -> None:
     rows = chunk_of(task)
-    at = leaf[rows]
-    for i in range(at.size):
-        at[i] = 0
-    for level in range(feature.size):
-        bins = columns[clamp(feature[level], 0, len(columns) - 1)][rows]
-        add_level(at, at, bins, threshold[level], missing_right[level], 1 << level)
-
-
-@inlined
-def lighter_child(parent: int, parents: Pairs, starts: NDArray, split: NDArray) -> int:
-    """The child with less curvature, which nearly always has fewer rows."""
-    first, size = slots_of(clamp(split[0], 0, starts.size - 2), starts, parents.shape[2])
-    sums = parents[parent, -1, first : first + size]
-    left = sums[clamp(split[1], 0, size - 1)] - (sums[MISSING] if split[2] else 0)
-    right = sums[size - 1] - left
-    return parent + len(parents) * (np.int32(right) < np.int32(left))
+    find_leaves(leaf[rows], columns, rows, feature, threshold, missing_right)
 
 
 @compiled
 def partition(
     task: int,
     columns: NDArray,
-    starts: NDArray,
     split: NDArray,
-    parents: Pairs,
-    pairs: Pairs,
-    parent_of: NDArray,
-    leaf: NDArray,
     order: NDArray,
+    spans: NDArray,
+    new_order: NDArray,
+    new_spans: NDArray,
+    right: NDArray,
+) -> None:
+    """Split each leaf of a chunk. Leaf l's rows are `order[task, slice(*spans[task, l])]`.
+
+    At the root both have no columns. `right` is scratch.
+    """
+    bins = columns[clamp(split[0], 0, len(columns) - 1)][chunk_of(task)]
+    is_right, target, one = right[task], new_order[task], np.uint64(1)
+    cut, side, n_parents = np.uint8(split[1]), split[2] != 0, new_spans.shape[1] // 2
+    for i in range(bins.size):
+        is_right[i] = goes_right(bins[i], cut, side)
+    for parent in range(n_parents):
+        start, stop = 0, bins.size
+        if spans.size:
+            start, stop = np.int64(spans[task, parent, 0]), np.int64(spans[task, parent, 1])
+        source = order[task][start:stop]
+        # Fill the span from both ends, by arithmetic: a branch would be missed half the time.
+        low, high = np.uint64(start), np.uint64(stop) - one
+        for i in range(stop - start):
+            row = source[i] if spans.size else np.uint16(i)
+            step = np.uint64(is_right[row])
+            target[high if step else low] = row
+            low, high = low + one - step, high - step
+        new_spans[task, parent, 0], new_spans[task, parent, 1] = start, low
+        new_spans[task, parent + n_parents, 0], new_spans[task, parent + n_parents, 1] = low, stop
+
+
+@compiled
+def pick(
+    task: int,
+    pairs: Pairs,
+    order: NDArray,
+    spans: NDArray,
+    children: NDArray,
+    picked_order: NDArray,
     ends: NDArray,
     picked: Pairs,
-    kept: NDArray,
-    wanted: NDArray,
 ) -> None:
-    """Split a chunk's rows, and list those of each parent's lighter child, parent by parent.
-
-    Parent p's rows are `order[task, ends[task, p]:ends[task, p + 1]]`, and their pairs lie at
-    the same places of `picked`. `kept` and `wanted` are scratch.
-    """
-    rows, n_parents = chunk_of(task), len(parents)
-    before, after = parent_of[rows], leaf[rows]
-    bins = columns[clamp(split[0], 0, len(columns) - 1)][rows]
-    add_level(before, after, bins, split[1], split[2] != 0, n_parents)
-
-    is_wanted, end, listed, ordered = wanted[task], ends[task], kept[task], order[task]
-    for parent in range(n_parents):
-        child = lighter_child(parent, parents, starts, split)
-        is_wanted[child], is_wanted[child ^ n_parents] = 1, 0
-        end[parent + 1] = 0
-    end[0] = 0
-    if n_parents == 1:
-        listed = ordered
-    count, one = np.uint64(0), np.uint64(1)
-    for i in range(after.size):
-        listed[count] = i
-        count += is_wanted[after[i]]
-
-    if n_parents == 1:
-        end[1] = count
-    else:
-        for j in range(count):
-            end[before[listed[j]] + one] += 1
-        position = 0
-        for parent in range(n_parents):
-            end[parent + 1], position = position, position + end[parent + 1]
-        for j in range(count):
-            row = listed[j]
-            place = end[before[row] + one]
-            end[before[row] + one] = place + 1
-            ordered[place] = row
+    """List a chunk's rows in `children`, child p from `ends[task, p]`, with their pairs."""
+    listed, count = picked_order[task], 0
+    ends[task, 0] = 0
+    for parent, child in enumerate(children):
+        source, target = order[task][spans[task, child, 0] : spans[task, child, 1]], listed[count:]
+        for i in range(source.size):
+            target[i] = source[i]
+        count += source.size
+        ends[task, parent + 1] = count
+    ahead = listed[LOOKAHEAD:]
     for channel in range(len(pairs)):
-        source, target = pairs[channel][rows], picked[channel][rows]
-        for j in range(count):
-            target[j] = source[ordered[j]]
+        all_pairs, chosen = pairs[channel][chunk_of(task)], picked[channel][chunk_of(task)]
+        for i in range(count):
+            prefetch(all_pairs, ahead[i])
+            chosen[i] = all_pairs[listed[i]]

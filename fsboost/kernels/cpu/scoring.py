@@ -14,22 +14,25 @@ def _floats(g: int, h: int, weight: int) -> tuple[np.float32, np.float32, np.flo
 
 
 @inlined
+def _at(sums: NDArray, weights: NDArray, bin_: int) -> tuple[int, int, int]:
+    return sums[2 * bin_ + 1], sums[2 * bin_], weights[2 * bin_]
+
+
+@inlined
 def _add_gains(
-    gains: NDArray, sums: NDArray, weights: NDArray, limits: NDArray, missing_right: int
+    gains: NDArray, sums: NDArray, weights: NDArray, limits: NDArray, missing_right: bool
 ) -> None:
     """Add what one leaf and output gain at each threshold."""
-    last = gains.size - 1
-    g, h, weight = sums[last, 1], sums[last, 0], weights[last, 0]
-    moved_g, moved_h = sums[MISSING, 1] * missing_right, sums[MISSING, 0] * missing_right
-    moved_weight = weights[MISSING, 0] * missing_right
+    g, h, weight = _at(sums, weights, gains.size - 1)
+    none = np.int32(0)
+    moved = _at(sums, weights, MISSING) if missing_right else (none, none, none)
     settings, unit = (limits[0], limits[1], limits[2], limits[3], limits[4]), limits[5]
     _, parent = step_and_score(np.float32(g), np.float32(h), limits[0], limits[1], limits[2])
     for b in range(gains.size):
-        left_g, left_h = sums[b, 1] - moved_g, sums[b, 0] - moved_h
-        left_weight = weights[b, 0] - moved_weight
-        left = _floats(left_g, left_h, left_weight)
-        right = _floats(g - left_g, h - left_h, weight - left_weight)
-        gains[b] += split_gain(left, right, parent, settings) * unit
+        below = _at(sums, weights, b)
+        left = below[0] - moved[0], below[1] - moved[1], below[2] - moved[2]
+        right = _floats(g - left[0], h - left[1], weight - left[2])
+        gains[b] += split_gain(_floats(left[0], left[1], left[2]), right, parent, settings) * unit
 
 
 @compiled
@@ -43,22 +46,24 @@ def score(
     missing_right: NDArray,
     scratch: NDArray,
 ) -> None:
-    n_leaves, channels, slots, _ = histograms.shape
-    first, size = slots_of(column, starts, slots)
+    """`histograms` has each slot's pair side by side on its last axis: eight fill a vector."""
+    n_leaves, channels, halves = histograms.shape
+    first, size = slots_of(column, starts, halves // 2)
     gains = scratch[column, :size]
     has_missing = False
     for leaf in range(n_leaves):
         for channel in range(channels):
-            missing = histograms[leaf, channel, first + MISSING]
-            has_missing |= missing[0] != 0 or missing[1] != 0
+            sums = histograms[leaf, channel, 2 * first :]
+            has_missing |= _at(sums, sums, MISSING) != (0, 0, 0)
     best, best_bin, best_side = np.float32(-np.inf), 0, 0
     for side in range(1 + has_missing):
         for b in range(size):
             gains[b] = 0
         for leaf in range(n_leaves):
-            weights = histograms[leaf, channels - 1, first:]
+            weights = histograms[leaf, channels - 1, 2 * first :]
             for output in range(len(limits)):
-                _add_gains(gains, histograms[leaf, output, first:], weights, limits[output], side)
+                sums = histograms[leaf, output, 2 * first :]
+                _add_gains(gains, sums, weights, limits[output], side == 1)
         for b in range(size):
             if gains[b] > best:
                 best, best_bin, best_side = gains[b], b, side

@@ -1,0 +1,199 @@
+import functools
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from problems import assert_same_trees, coarse
+
+import fsboost as fb
+from fsboost import kernels
+from fsboost.kernels import cpu, xla
+from fsboost.kernels.cpu import abi
+from fsboost.kernels.interface import Limits, Split
+
+BOTH = pytest.mark.parametrize("backend", [cpu, xla], ids=["cpu", "xla"])
+
+
+def _bins(rows, columns, rng):
+    X = rng.integers(0, rng.integers(1, 400, columns), (rows, columns)).astype(float)
+    X[rng.random(X.shape) < 0.2 * (np.arange(columns) % 2)] = np.nan
+    return fb.prepare(X, np.zeros(rows), fb.losses.squared_error(), intercept=0).bins
+
+
+def _limits(outputs, min_weight=0.0):
+    return Limits(*(jnp.full(outputs, x, jnp.float32) for x in (1e4, 50, 0.5, 1e3, min_weight, 1)))
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "channels", "depth"),
+    [
+        (1, 1, 1, 2),
+        (700, 3, 3, 10),
+        (5000, 9, 1, 4),
+        (40_000, 17, 2, 3),
+        (70_001, 28, 1, 5),
+        (70_000, 8, 1, 3),
+    ],
+)
+def test_backends_give_equal_histograms_that_count_every_row(rows, columns, channels, depth):
+    rng = np.random.default_rng(rows)
+    bins = _bins(rows, columns, rng)
+    g = rng.normal(size=(channels, rows)).astype(np.float32)
+    c = rng.exponential(size=(channels, rows)).astype(np.float32)
+    scale = np.full(channels, 2**30 // (4 * rows + 20), np.float32)
+    feature = rng.integers(columns, size=depth, dtype=np.int32)
+    threshold = rng.integers(0, np.diff(bins.starts)[feature], dtype=np.int32)
+    splits = Split(feature, threshold, rng.random(depth) < 0.5)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def grow(backend, bins, g, c, splits):
+        pairs = backend.quantise(g, c, scale, scale)
+        levels = [backend.root(bins, pairs)]
+        for split in zip(*splits, strict=True):
+            levels.append(backend.deepen(bins, pairs, levels[-1], Split(*split)))
+        best = backend.score(bins, levels[1].histograms, _limits(max(1, channels - 1), 1e5))
+        histograms = [level.histograms for level in levels]
+        return pairs, backend.assign(bins.columns, splits), histograms, best
+
+    ours, reference = (grow(backend, bins, g, c, splits) for backend in (cpu, xla))
+
+    jax.tree.map(np.testing.assert_array_equal, ours[:3], reference[:3])
+    np.testing.assert_allclose(ours[3].gain, reference[3].gain, rtol=1e-4, atol=1)
+    pairs, leaf, histograms, _ = jax.device_get(ours)
+    counted = np.zeros((2**depth, 256, channels, 2), np.int64)
+    np.add.at(counted, (leaf, np.asarray(bins.columns[-1])), pairs.swapaxes(0, 1))
+    first, last = bins.starts[-2:].tolist()
+    expected = counted.cumsum(axis=1)[:, : last - first].swapaxes(1, 2)
+    np.testing.assert_array_equal(histograms[-1][:, :, first:last], expected)
+
+
+@pytest.mark.parametrize("method", ["auto", "newton", "gradient"])
+def test_backends_grow_the_same_model(method):
+    X, y = coarse("poisson")
+    X[::7, 1] = np.nan
+    settings = {"n_trees": 20, "depth": 3, "method": method, "min_leaf_weight": 10}
+    a, b = (fb.fit(X, y, fb.losses.poisson(), backend=name, **settings) for name in ("cpu", "xla"))
+    assert_same_trees(a, b, 1e-3)
+    np.testing.assert_allclose(a.predict(X), b.predict(X), rtol=1e-5)
+
+
+@BOTH
+def test_float_sums_stay_precise_over_millions_of_rows(backend):
+    rng = np.random.default_rng(0)
+    values = rng.uniform(0.9, 1.1, (1, 3_000_001)).astype(np.float32)
+    leaf = rng.integers(2, size=values.size, dtype=np.uint8)
+    exact = np.bincount(leaf, values[0])
+    by_leaf = jax.jit(backend.leaf_sums, static_argnums=2)(values, leaf, 2)
+    np.testing.assert_allclose(by_leaf[0], exact, rtol=1e-5)
+    np.testing.assert_allclose(jax.jit(backend.total)(values)[0], exact.sum(), rtol=1e-5)
+
+
+def test_kernels_stay_in_bounds_whatever_the_arrays_hold():
+    script = """
+import dataclasses, jax, numpy as np, fsboost as fb
+rng = np.random.default_rng(0)
+X, y = rng.normal(size=(40_000, 11)).round(), rng.normal(size=40_000)
+loss = fb.losses.squared_error()
+data = fb.prepare(X, y, loss)
+def noise(array):
+    limits = np.iinfo(array.dtype)
+    return rng.integers(limits.min, limits.max, array.shape, array.dtype)
+for _ in range(5):
+    model = fb.boost(data.replace(bins=jax.tree.map(noise, data.bins)), loss, n_trees=5, depth=3)
+wild = {name: noise(getattr(model.trees, name)) for name in ("feature", "threshold")}
+dataclasses.replace(model, trees=dataclasses.replace(model.trees, **wild)).predict(X)
+"""
+    assert _run(script, NUMBA_BOUNDSCHECK="1").stderr.count("IndexError") == 0
+
+
+def _run(script, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_one_core_and_all_give_the_same_bits_in_ten_fits():
+    script = """
+import os
+if os.environ["CORES"] == "one":
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import hashlib, numpy as np, fsboost as fb
+rng = np.random.default_rng(0)
+X = rng.normal(size=(150_001, 9))
+y = rng.poisson(np.exp(X[:, 0] * X[:, 1] / 4))
+for _ in range(10):
+    model = fb.fit(X, y, fb.losses.poisson(), n_trees=8)
+    print(hashlib.sha256(model.predict(X).tobytes()).hexdigest())
+"""
+    digests = _run(script, CORES="one").stdout.split() + _run(script, CORES="all").stdout.split()
+    assert len(digests) == 20 and len(set(digests)) == 1
+
+
+def test_fits_from_several_threads_agree():
+    X, y = coarse(rows=100_000)
+    with ThreadPoolExecutor(4) as pool:
+        models = list(pool.map(lambda _: fb.fit(X, y, n_trees=10, depth=2), range(8)))
+    for model in models[1:]:
+        assert_same_trees(models[0], model)
+
+
+def test_importing_compiles_nothing_and_a_reload_breaks_nothing():
+    _run("""
+import importlib, sys, jax, numpy as np
+flags = dict(jax.config.values)
+import fsboost as fb
+assert not jax.live_arrays() and all(jax.config.values[name] == flags[name] for name in flags)
+X = np.arange(8.0)[:, None]
+before = fb.fit(X, X, n_trees=2, depth=1).predict(X)
+for name in [name for name in sys.modules if name.startswith("fsboost")]:
+    del sys.modules[name]
+fb = importlib.import_module("fsboost")
+assert (fb.fit(X, X, n_trees=2, depth=1).predict(X) == before).all()
+""")
+
+
+def test_an_unknown_interface_version_falls_back_to_xla_with_one_warning(monkeypatch):
+    monkeypatch.setattr(abi, "installed_version", lambda: (1, 0))
+    monkeypatch.setattr(kernels, "_bridge_fits", functools.cache(kernels._bridge_fits.__wrapped__))
+    with pytest.warns(RuntimeWarning, match="slower 'xla' backend") as caught:
+        assert [kernels.resolve_backend("auto"), kernels.resolve_backend("cpu")] == ["xla", "xla"]
+    assert len(caught) == 1
+
+
+def _c_struct(name, header):
+    """The layout that a C compiler gives a struct of the header."""
+    body = re.search(rf"struct {name} {{(.*?)}}", header, re.S)[1]
+    body = re.sub(r"_XLA_FFI_API_STRUCT_FIELD\((\w+)\)", r"void* \1", body)
+    fields = []
+    for kind, field in re.findall(r"([\w*]+)\s+(\w+);", body):
+        if "*" in kind or kind in ("size_t", "int64_t"):
+            fields.append((field, "i8"))
+        else:  # any other is a struct, or an int or enum
+            fields.append(
+                (field, _c_struct(kind, header) if f"struct {kind} {{" in header else "i4")
+            )
+    return np.dtype(fields, align=True)
+
+
+@pytest.mark.parametrize("name", [n for n, v in vars(abi).items() if isinstance(v, np.dtype)])
+def test_structs_match_the_installed_header(name):
+    ours, theirs = (
+        getattr(abi, name),
+        _c_struct(f"XLA_FFI_{name}", re.sub("//.*", "", abi.header())),
+    )
+    for field in set(ours.names) - {"unused"}:
+        (own_type, own_offset), (c_type, c_offset) = ours.fields[field], theirs.fields[field]
+        assert (own_offset, own_type.itemsize) == (c_offset, c_type.itemsize), field
+
+
+def test_the_tuned_kernels_are_the_default():
+    assert kernels.resolve_backend("auto") == "cpu"
