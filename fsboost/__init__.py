@@ -1,6 +1,6 @@
 """Gradient boosting as gradient descent in function space."""
 
-from fsboost import losses
+from fsboost import interop, losses
 from fsboost.boosting.core import boost, ensemble, init, step
 from fsboost.boosting.fit import fit
 from fsboost.boosting.holdout import Holdout
@@ -23,6 +23,7 @@ __all__ = [
     "ensemble",
     "fit",
     "init",
+    "interop",
     "load",
     "losses",
     "prepare",

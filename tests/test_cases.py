@@ -4,8 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from jax.tree_util import Partial
-from problems import absolute, coarse, pinball, poisson, policies
+from problems import absolute, coarse, poisson, policies
 
 import fsboost as fb
 
@@ -132,7 +131,7 @@ def test_an_unseen_level_gets_the_mean():
 
 def test_tied_codes_merge_no_levels():
     X, y = pd.DataFrame({"x": list("qwertyuiop")}), np.arange(1, 11)
-    close(fb.fit(X, y, Partial(pinball, 0.9), l2=0).predict(X), y, rtol=1e-2)
+    close(fb.fit(X, y, fb.losses.quantile(0.9), l2=0, n_trees=300).predict(X), y, rtol=1e-3)
 
 
 def test_a_bare_loss_never_predicts_on_the_wrong_scale():

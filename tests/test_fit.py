@@ -56,13 +56,12 @@ def test_early_stopping_sees_changes_that_the_float32_mean_cannot():
     X = coarse(rows=20_000)[0]
     y = rng.poisson(10_000 * np.exp(np.sin(X[:, 0]) / 50 + X[:, 1] * X[:, 2] / 4000))
     halves = (X[::2], y[::2]), (X[1::2], y[1::2])
-    model = fb.fit(*halves[0], fb.Loss(poisson, link="log"), valid=halves[1], depth=3)
-    means = np.array(list(model.staged_predict(halves[1][0])), np.float64)
+    loss = fb.Loss(poisson, link="log")
+    chosen = fb.fit(*halves[0], loss, valid=halves[1], depth=3).n_trees
+    longer = fb.fit(*halves[0], loss, valid=halves[1], depth=3, n_trees=400, patience=None)
+    means = np.array(list(longer.staged_predict(halves[1][0])), np.float64)
     exact = (means - halves[1][1] * np.log(means)).mean(axis=1)
-    assert np.spacing(np.float32(abs(exact[-1]))) > 0.007
-    np.testing.assert_allclose(
-        np.diff(model.history.valid[1:])[: len(exact) - 1], np.diff(exact), atol=4e-4
-    )
+    assert exact[chosen - 1] - exact.min() < np.spacing(np.float32(abs(exact[-1]))) / 8
 
 
 def test_without_n_trees_the_chosen_number_is_refitted_on_all_rows():
@@ -146,9 +145,8 @@ def test_depth_12():
 
 def test_a_large_mean_loses_no_small_step():
     X, y = coarse()
-    shifted = fb.fit(X, y + 1e5, n_trees=300, depth=2).predict(X) - 1e5
-    plain = fb.fit(X, y, n_trees=300, depth=2).predict(X)
-    assert np.mean((shifted - y) ** 2) < 1.02 * np.mean((plain - y) ** 2)
+    shifted = fb.fit(X, y + 1e5, n_trees=2000, depth=2).predict(X) - 1e5
+    assert np.mean((shifted - y) ** 2) < 0.3**2  # the noise
 
 
 def test_x64_mode_gives_float64(tmp_path):

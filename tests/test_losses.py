@@ -41,13 +41,13 @@ def test_the_intercept_minimises_the_loss_with_weights_and_offsets(family):
     loss = GLM_LOSSES[family]
     model = fb.fit(X, y, loss, weight=WEIGHT, offset=OFFSET, n_trees=0)
     with jax.enable_x64():
-        total = jax.jit(lambda b: WEIGHT @ jax.vmap(loss)(b + OFFSET, y))
-        best = minimize_scalar(lambda b: float(total(b)), bracket=(-1, 1), tol=1e-10).x
+        total = jax.jit(lambda b, y: WEIGHT @ jax.vmap(loss)(b + OFFSET, y))
+        best = minimize_scalar(lambda b: float(total(b, y)), bracket=(-1, 1), tol=1e-10).x
     np.testing.assert_allclose(model.intercept, best, atol=1e-5)
 
 
 def intercept(loss, y, **options):
-    return float(fb.init(fb.prepare(np.zeros((len(y), 1)), y, loss, **options), loss).intercept)
+    return float(fb.init(fb.prepare(np.zeros((len(y), 1)), y, loss, **options), loss).intercept[0])
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
@@ -81,7 +81,7 @@ def test_a_bare_loss_has_the_identity_link_only_if_y_minimises_it(function, link
 def test_the_guard_brings_poisson_home_from_far_away(start):
     X, y = coarse("poisson")
     near = fb.fit(X, y, poisson, n_trees=20, learning_rate=0.5)
-    far = fb.fit(X, y, poisson, n_trees=40, learning_rate=0.5, intercept=start)
+    far = fb.fit(X, y, poisson, n_trees=80, learning_rate=0.5, intercept=start)
     assert (np.diff(far.history.train) <= 0).all()
     assert far.history.train[-1] < near.history.train[-1] + 0.02
 

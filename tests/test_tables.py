@@ -15,7 +15,7 @@ from problems import ROWS, assert_same_trees, coarse, policies
 import fsboost as fb
 
 FRAME, CLAIMS, OFFSET = policies()
-POLARS, ARROW = pl.from_pandas(FRAME), pa.Table.from_pandas(FRAME)
+POLARS, ARROW = pl.from_arrow(pa.Table.from_pandas(FRAME)), pa.Table.from_pandas(FRAME)
 X, Y = coarse()
 
 
@@ -41,7 +41,11 @@ FRAMES = {
     "shuffled index": FRAME.set_axis(np.random.default_rng(0).permutation(ROWS)),
     "polars": POLARS,
     "polars narrow types": POLARS.cast(
-        {"age": pl.UInt8, "town": pl.Categorical, "brand": pl.Enum(FRAME.brand.dropna().unique())}
+        {
+            "age": pl.UInt8,
+            "town": pl.Categorical,
+            "brand": pl.Enum(sorted(set(FRAME.brand.dropna()))),
+        }
     ),
     "arrow": ARROW,
     "arrow chunks": pa.concat_tables([ARROW[:100], ARROW[100:]]),
@@ -112,12 +116,12 @@ DAYS = pd.to_timedelta(np.where(X[:, 0] == 3, np.nan, X[:, 0]), unit="D")
 DATES = pd.Timestamp("2020-02-25") + DAYS
 TIMES = {
     "durations": pd.DataFrame({"t": DAYS}),
-    "polars durations": pl.from_pandas(pd.DataFrame({"t": DAYS})),
+    "polars durations": pl.from_arrow(pa.table({"t": DAYS})),
     "nanoseconds": pd.DataFrame({"t": DATES.as_unit("ns")}),
     "zoned": pd.DataFrame({"t": DATES.tz_localize("UTC").tz_convert("Asia/Tokyo")}),
     "date objects": pd.DataFrame({"t": DATES.date}),
     "arrow-backed dates": pd.DataFrame({"t": DATES}).convert_dtypes(dtype_backend="pyarrow"),
-    "polars dates": pl.from_pandas(pd.DataFrame({"t": DATES})).cast(pl.Date),
+    "polars dates": pl.from_arrow(pa.table({"t": DATES})).cast(pl.Date),
     "arrow dates": pa.table({"t": pa.array(DATES).cast(pa.date32())}),
 }
 

@@ -30,23 +30,24 @@ from fsboost.trees.tree import Rows, Tree
 
 def init(data: Dataset, loss: Any, **settings: Any) -> State:
     """The state before the first tree: the intercept, and the loss there."""
-    given = with_defaults(settings, CORE_DEFAULTS)
-    objective = _objective(data, loss, parse(given).backend)
-    return first_state(baseline(objective, given["intercept"]))
+    objective, given, _ = _read(data, loss, settings)
+    return first_state(baseline(objective, given["intercept"]), given["optimizer"])
 
 
 def step(state: State, data: Dataset, loss: Any, **settings: Any) -> tuple[State, Tree]:
     """Grow one tree. The loss, the weights and the settings may change from step to step."""
-    parsed = parse(with_defaults(settings, CORE_DEFAULTS))
-    return _step(state, _objective(data, loss, parsed.backend), data.bins, parsed)
+    objective, _, parsed = _read(data, loss, settings)
+    if (state.optimizer is None) != (parsed.optimizer is None):
+        raise ValueError("Pass the same optimizer to init and to step.")
+    if state.position.boost.shape != (objective.loss.outputs, len(objective.weight)):
+        raise ValueError("state is for other rows or outputs. Use init(data, loss) with these.")
+    return _step(state, objective, data.bins, parsed)
 
 
 def boost(data: Dataset, loss: Any, *, n_trees: int, **settings: Any) -> Ensemble:
     """Grow `n_trees` trees in one `lax.scan`."""
-    given = with_defaults(settings, CORE_DEFAULTS)
-    parsed = parse(given)
-    objective = _objective(data, loss, parsed.backend)
-    state = first_state(baseline(objective, given["intercept"]))
+    objective, given, parsed = _read(data, loss, settings)
+    state = first_state(baseline(objective, given["intercept"]), given["optimizer"])
     state, trees, curve = _scan(state, objective, data.bins, parsed, integer(n_trees, "n_trees", 0))
     check_sound(state, objective)
     return assemble(data, objective.loss, state.intercept, trees, History(curve))
@@ -84,8 +85,10 @@ def _scan(
     return last, trees, jnp.append(state.loss, losses)
 
 
-def first_state(start: Baseline) -> State:
-    return State(np.int32(0), start.intercept, start.position, start.slopes.kappa, np.True_)  # type: ignore[arg-type]
+def first_state(start: Baseline, optimizer: Any) -> State:
+    round_, sound = jax.device_put((np.int32(0), np.True_))
+    memory = None if optimizer is None else optimizer.init(start.position.boost)
+    return State(round_, start.intercept, start.position, start.slopes.kappa, memory, sound)
 
 
 def assemble(
@@ -116,6 +119,14 @@ def check_sound(state: State, objective: Objective) -> None:
     remedy = "Look for a log, root or division of 0, or an overflow, in the loss."
     refuse_rows(~np.isfinite(gradient).all(axis=0), f"{problem},", remedy)
     raise ValueError(f"{problem}. {remedy}")
+
+
+def _read(
+    data: Dataset, loss: Any, settings: dict[str, Any]
+) -> tuple[Objective, dict[str, Any], Settings]:
+    given = with_defaults(settings, CORE_DEFAULTS)
+    objective = _objective(data, loss, resolve_backend(given["backend"]))
+    return objective, given, parse(given, objective.loss.outputs, len(objective.weight))
 
 
 def _objective(data: Dataset, loss: Any, backend: str) -> Objective:

@@ -14,11 +14,12 @@ from fsboost.boosting.core import assemble, first_state
 from fsboost.boosting.curves import Monitor, Reading, history_of, replay
 from fsboost.boosting.holdout import as_holdout, split_rows
 from fsboost.boosting.run import Watch, run
-from fsboost.boosting.settings import FIT_DEFAULTS, Settings, parse, with_defaults
+from fsboost.boosting.settings import FIT_DEFAULTS, parse, with_defaults
 from fsboost.checks import integer, seed_of
 from fsboost.data.dataset import Dataset, encode, encode_like, objective_of
 from fsboost.data.table import Table, read_table
 from fsboost.data.targets import Targets, conformed, freeze_for, read_targets
+from fsboost.kernels import resolve_backend
 from fsboost.losses.baseline import Baseline, baseline, check_losses
 from fsboost.losses.glm import squared_error
 from fsboost.losses.loss import Loss, as_loss
@@ -57,17 +58,19 @@ def fit(
         metrics: Functions of (f, y) whose weighted means go into `history.metrics`.
         progress: Whether to show a bar; by default only on long fits that someone can see.
         **settings: n_trees, patience, learning_rate, depth, method, l2, l1, min_gain,
-            min_leaf_curvature, min_leaf_weight, max_step, max_bins, categorical, intercept,
-            seed and backend. docs/fitting.md describes them.
+            min_leaf_curvature, min_leaf_weight, max_step, optimizer, max_bins, categorical,
+            intercept, seed and backend. docs/fitting.md describes them.
     """
     loss = as_loss(loss)
     if start is not None:
         settings = _resuming(start, loss, offset, settings)
     given = with_defaults(settings, FIT_DEFAULTS)
-    parsed, (n_trees, patience) = parse(given), _rounds(given)
+    n_trees, patience = _rounds(given)
     table = read_table(X)
     targets, frozen = freeze_for(read_targets(table, loss, y, weight, offset), loss)
-    job = _Job(frozen, _frozen(metrics, frozen, targets), parsed, given, start, progress)
+    parse(given, loss.outputs, table.n_rows)  # refuse a bad setting before any long work
+    backend = resolve_backend(given["backend"])
+    job = _Job(frozen, _frozen(metrics, frozen, targets), backend, given, start, progress)
     held_out = None if valid is None else _read_valid(valid, loss, targets)
     everything = job.prepare(table, targets)
     if held_out is not None or n_trees is not None:
@@ -88,13 +91,13 @@ class _Job:
 
     loss: Loss  # frozen
     metrics: dict[str, Partial]
-    settings: Settings
+    backend: str
     given: Mapping[str, Any]
     start: Ensemble | None
     progress: bool | None
 
     def prepare(self, table: Table, targets: Targets) -> tuple[Dataset, Objective, Baseline]:
-        objective = objective_of(targets, self.loss, self.settings.backend)
+        objective = objective_of(targets, self.loss, self.backend)
         origin = baseline(objective, self.given["intercept"])
         if self.start is None:
             options = (self.given[name] for name in ("categorical", "max_bins", "seed"))
@@ -111,7 +114,9 @@ class _Job:
         patience: int | None,
     ) -> Ensemble:
         data, objective, origin = prepared
-        state, old = first_state(origin), None if self.start is None else self.start.trees
+        settings = parse(self.given, self.loss.outputs, len(objective.weight))
+        state = first_state(origin, self.given["optimizer"])
+        old = None if self.start is None else self.start.trees
         train = Monitor(objective, Rows(data.bins.columns, None), self.metrics)
         position, train_start = self._catch_up(train)
         if old is not None and len(old.feature):
@@ -122,17 +127,17 @@ class _Job:
         if held_out is not None:
             with _about_valid():
                 rows = jax.device_put(data.schema.rows_of(held_out[0]))
-                theirs = objective_of(held_out[1], self.loss, self.settings.backend)
+                theirs = objective_of(held_out[1], self.loss, self.backend)
                 valid = Monitor(theirs.around(origin.intercept), rows, self.metrics)
                 position, valid_start = self._catch_up(valid)
             watch = Watch(position, state.round, position.mean, float_type().type(0))
 
         limits: Any = {"n_trees": n_trees, "patience": patience, "progress": self.progress}
-        watch, logs = run(state, watch, train, valid, data.bins, self.settings, **limits)
+        watch, logs = run(state, watch, train, valid, data.bins, settings, **limits)
 
         parts = [log.trees for log in logs]
         if old is not None:
-            depth = max(self.settings.depth, old.feature.shape[1])
+            depth = max(settings.depth, old.feature.shape[1])
             parts = [deepened(part, depth) for part in (old, *parts)]
         keep = None if watch is None or patience is None else int(watch.best_round)
         trees = jax.device_put(jax.tree.map(lambda array: array[:keep], _joined(parts)))
@@ -193,6 +198,8 @@ def _resuming(start: Any, loss: Loss, offset: Any, settings: dict[str, Any]) -> 
             f"start has link={start.link!r}, but loss has link={loss.link!r}. Pass a loss for "
             "the same raw score, such as the one that start was fitted with."
         )
+    if settings.get("optimizer") is not None:
+        raise ValueError("start keeps no optimizer's state to go on from. Drop one of the two.")
     if start.needs_offset and offset is None:
         raise ValueError("start was fitted with an offset, so pass offset= here too.")
     return {"depth": start.trees.feature.shape[1], **settings, "intercept": start.intercept}

@@ -1,5 +1,7 @@
 """Keeps a step safe where the quadratic model misleads: by a line search, then by halving."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -15,17 +17,38 @@ TRUSTED = 0.1, 1.5  # the range of actual over predicted decrease in which a New
 SMALLEST_SCALE = 2.0**-10  # an update that still hurts at this scale is dropped
 
 
-def multipliers(
-    objective: Objective,
-    position: Position,
-    leaf: Array,
-    sums: Sums,
-    step: Array,
-    penalty: Penalty,
-    first_order: Array,
-    exact: bool,
-) -> Array:
-    """For each leaf, the t that minimises its penalised loss along t * step. Shape (L,)."""
+class Problem(NamedTuple):
+    """What a line search in each leaf needs."""
+
+    objective: Objective
+    position: Position
+    leaf: Array
+    sums: Sums
+    penalty: Penalty
+
+
+def multipliers(problem: Problem, step: Array, first_order: Array, exact: bool = False) -> Array:
+    """The (L, K) factors t that minimise each leaf's penalised loss along t * step.
+
+    Newton's step is one direction. First-order outputs have no common scale, so each of
+    them gets a search of its own. The result has no derivative.
+    """
+    problem, step = jax.lax.stop_gradient((problem, step))
+    if len(first_order) == 1:
+        return _along(problem, step, first_order[0], exact)[:, None]
+
+    def search(group: Array) -> Array:
+        def along() -> Array:
+            return _along(problem, step * group, (first_order & group).any(), exact)
+
+        return jax.lax.cond(group.any(), along, lambda: jnp.zeros_like(step[:, 0]))[:, None] * group
+
+    groups = jnp.vstack([~first_order, jnp.diag(first_order)])
+    return jax.lax.map(search, groups).sum(axis=0)
+
+
+def _along(problem: Problem, step: Array, first_order: Array, exact: bool) -> Array:
+    objective, position, leaf, sums, penalty = problem
 
     def by_leaf(values: Array) -> Array:
         return objective.kernels.leaf_sums(values, leaf, len(step))
@@ -65,10 +88,10 @@ def multipliers(
 
 def remeasured(kappa: Array, t: Array, sums: Sums) -> Array:
     """The first-order curvature at which the line search would have found t = 1."""
-    # A leaf that is stuck on a kink says nothing about curvature.
-    weight = jnp.where(t > 0, sums.weight[:, 0], 0)
-    logs = weight * jnp.log(jnp.where(t > 0, t, 1))
-    return kappa * jnp.exp(-logs.sum() / jnp.where(weight.any(), weight.sum(), 1))
+    # Leaves count by how far they move: one that is stuck on a kink says nothing of curvature.
+    weight = jnp.where(sums.g != 0, sums.weight * t, 0)
+    logs = (weight * jnp.log(jnp.where(t > 0, t, 1))).sum(axis=0)
+    return kappa * jnp.exp(-logs / jnp.where(weight.any(axis=0), weight.sum(axis=0), 1))
 
 
 def descend(

@@ -1,6 +1,7 @@
 """One round of boosting: Algorithm 10.3 of The Elements of Statistical Learning."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +9,12 @@ from jax import Array
 
 from fsboost.boosting import guard
 from fsboost.boosting.settings import Settings, check_size
+from fsboost.boosting.values import leaf_values
 from fsboost.kernels.interface import Bins
 from fsboost.losses.objective import Objective, Position
-from fsboost.losses.slopes import Slopes, slopes_at
-from fsboost.trees.grow import Penalty, grow
-from fsboost.trees.leaves import Sums, as_if, clipped, from_the_root, joint_step, sum_by_leaf
+from fsboost.losses.slopes import Slopes, slopes_at, smoothed_gradient
+from fsboost.trees.grow import grow
+from fsboost.trees.leaves import sum_by_leaf
 from fsboost.trees.tree import Tree, look_up
 
 
@@ -25,6 +27,7 @@ class State:
     intercept: Array  # (K,)
     position: Position  # of the training rows
     kappa: Array  # (K,): the curvature to assume where the loss shows none
+    optimizer: Any  # its state
     sound: Array  # false once a gradient or the loss has not been finite
 
     @property
@@ -41,14 +44,17 @@ def advance(
 
     # (a) The pseudo-residuals r = -g, and the curvature that weighs them.
     r = slopes_at(objective, f.boost, state.kappa, settings.method)
+    pushed, optimizer = _optimized(state, objective, r, settings)
     penalty = settings.penalty_for(r.unit)
 
     # (b) Fit a tree to them, giving the terminal regions R.
-    R = grow(kernels, bins, r, weight, penalty, objective.loss.varying, settings.depth)
+    target = _target(state, objective, r, pushed, settings.method)
+    R = grow(kernels, bins, target, weight, penalty, objective.loss.varying, settings.depth)
 
     # (c) In each region, the value gamma that minimises the loss.
     sums = sum_by_leaf(kernels, r, weight, R.leaf, settings.depth)
-    gamma, kappa = _region_values(objective, f, r, R.leaf, sums, penalty, settings.method)
+    problem = guard.Problem(objective, f, R.leaf, sums, penalty)
+    gamma, kappa = leaf_values(problem, r, pushed, settings.method)
 
     # (d) Update f by nu times gamma.
     leaves = (settings.learning_rate(state.round) * gamma).astype(gamma.dtype)
@@ -57,27 +63,44 @@ def advance(
     else:
         leaves, f = guard.descend(objective, f, leaves, R.leaf)
 
+    if settings.method == "auto":  # near kinks, the exact gradient's short steps would inflate it
+        kappa = jnp.where(_smooths(state), kappa, r.kappa)
     sound = state.sound & jnp.isfinite(f.mean) & jnp.isfinite(r.abs_gradient).all()
-    state = replace(state, round=state.round + 1, position=f, kappa=kappa, sound=sound)
+    state = State(state.round + 1, state.intercept, f, kappa, optimizer, sound)
     return state, Tree(*R.splits, R.gain, leaves, sums.weight[:, 0], kappa)
 
 
-def _region_values(
-    objective: Objective,
-    position: Position,
-    slopes: Slopes,
-    leaf: Array,
-    sums: Sums,
-    penalty: Penalty,
-    method: str,
-) -> tuple[Array, Array]:
-    """Each leaf's (L, K) value, and the next round's kappa."""
-    if method == "newton" and sums.cross is None:
-        return from_the_root(sums, penalty, method), slopes.kappa
-    step, kappa = joint_step(sums, penalty), slopes.kappa
-    if method != "newton":
-        problem = objective, position, leaf, sums, step, penalty, slopes.first_order.any()
-        t = guard.multipliers(*jax.lax.stop_gradient(problem), exact=method == "gradient")
-        step = clipped(t[:, None] * step, penalty)
-        kappa = jnp.where(slopes.first_order, guard.remeasured(kappa, t, sums), kappa)
-    return from_the_root(as_if(sums, step, penalty), penalty, method), kappa
+def _optimized(
+    state: State, objective: Objective, slopes: Slopes, settings: Settings
+) -> tuple[Array | None, Any]:
+    """The gradient as the optimizer transforms it, and the optimizer's next state."""
+    if settings.optimizer is None:
+        return None, None
+    weight = objective.weight
+    unweighted = slopes.g / jnp.where(weight > 0, weight, 1)
+    update, optimizer = settings.optimizer(unweighted, state.optimizer, state.position.boost)
+    return -update * weight, optimizer
+
+
+def _smooths(state: State) -> Array:
+    """Smoothing sees past kinks but is biased, so every other round does without."""
+    return state.round % 2 == 0
+
+
+def _target(
+    state: State, objective: Objective, slopes: Slopes, pushed: Array | None, method: str
+) -> Slopes:
+    """The slopes that choose the splits."""
+    objective, boost, slopes = jax.lax.stop_gradient((objective, state.position.boost, slopes))
+
+    def with_size(g: Array) -> tuple[Array, Array]:
+        return g, objective.kernels.total(abs(g))
+
+    g, size = (slopes.g, slopes.abs_gradient) if pushed is None else with_size(pushed)
+    if method == "auto":
+        g, size = jax.lax.cond(
+            slopes.first_order.any() & _smooths(state),
+            lambda: with_size(g - slopes.g + smoothed_gradient(objective, boost, slopes, 1)),
+            lambda: (g, size),
+        )
+    return slopes._replace(g=g, abs_gradient=size)

@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, ShapeDtypeStruct
 from jax.tree_util import Partial
 
-from fsboost.arrays import is_traced, static
+from fsboost.arrays import float_type, is_traced, static
 from fsboost.checks import integer, number
-from fsboost.kernels import resolve_backend
 from fsboost.kernels.formulas import BINS
 from fsboost.kernels.interface import Bins
 from fsboost.losses.loss import Loss
@@ -35,6 +35,7 @@ CORE_DEFAULTS = {
     "min_leaf_curvature": 0,
     "min_leaf_weight": 0,
     "max_step": None,
+    "optimizer": None,
     "intercept": None,
     "seed": 0,
     "backend": "auto",
@@ -78,9 +79,9 @@ class Settings:
 
     learning_rate: Partial  # a function of the round
     penalty: Penalty  # with a negative l2 for the default
+    optimizer: Partial | None  # (gradient, state, scores) -> (update, state)
     depth: int = static()
     method: str = static()
-    backend: str = static()
 
     def penalty_for(self, unit: Array) -> Penalty:
         l2 = self.penalty.l2
@@ -103,8 +104,8 @@ def _hint(name: str, known: Mapping[str, Any]) -> str:
     return f"Did you mean {nearest[0]!r}?"
 
 
-def parse(given: Mapping[str, Any]) -> Settings:
-    """Check a full set of settings."""
+def parse(given: Mapping[str, Any], outputs: int, rows: int) -> Settings:
+    """Check a full set of settings, for a problem of this size."""
     if given["method"] not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {given['method']!r}.")
 
@@ -125,9 +126,9 @@ def parse(given: Mapping[str, Any]) -> Settings:
     return Settings(
         _schedule(given["learning_rate"]),
         penalty,
+        _frozen_update(given["optimizer"], ShapeDtypeStruct((outputs, rows), float_type())),
         integer(given["depth"], "depth", 1, MAX_DEPTH),
         given["method"],
-        resolve_backend(given["backend"]),
     )
 
 
@@ -141,6 +142,17 @@ def check_size(bins: Bins, loss: Loss, settings: Settings) -> None:
             f"output(s) needs {size / 2**30:.0f} GiB of histograms; the limit is "
             f"{MAX_HISTOGRAM_BYTES // 2**30} GiB. Each level less halves that."
         )
+
+
+def _frozen_update(optimizer: Any, scores: ShapeDtypeStruct) -> Partial | None:
+    if optimizer is None:
+        return None
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise TypeError(
+            "optimizer must be an optax optimizer, such as optax.sgd(1.0, momentum=0.8), "
+            f"not {optimizer!r}."
+        )
+    return freeze(optimizer.update, scores, jax.eval_shape(optimizer.init, scores), scores)
 
 
 def _schedule(rate: Any) -> Partial:

@@ -3,28 +3,20 @@
 import functools
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fsboost.data.columns import Column, Labels, Numbers, as_labels
 from fsboost.data.numeric import fit_numbers
+from fsboost.data.residuals import Residuals
 from fsboost.data.table import title
 
 FEW_LEVELS = 32  # up to this many, each level keeps a bin of its own
 FOLDS = 5
+MOST_VIEWS = 16  # encodings of one column; the strongest are kept
 PRIOR_ROWS = 10  # the rows' worth of curvature that shrinks a code towards 0
 UNSEEN = 0  # the bin of a new level among few; such columns have no other use for it
-
-
-class Residuals(NamedTuple):
-    """What the intercept leaves unexplained: weighted, and 0 on rows of no weight."""
-
-    g: NDArray
-    c: NDArray
-    unit: float  # one row's worth of curvature
-    y: NDArray  # breaks ties between codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,30 +101,52 @@ class ManyLevels(Levels):
 
 def fit_levels(
     name: Hashable, column: Labels, weight: NDArray, residuals: Residuals, max_bins: int, seed: int
-) -> FewLevels | ManyLevels:
+) -> list[FewLevels] | list[ManyLevels]:
+    """One encoding for few levels. Many get one for each view, as no one code serves them all."""
     used = np.flatnonzero(np.bincount(column.codes, weight))
     levels = tuple(dict.fromkeys(column.levels[code] for code in used))
     size = len(levels) + 1  # the last place takes the levels that have no weight
     place = Levels(name, levels).positions(column) % size
+    folds = 1 if len(levels) <= FEW_LEVELS else FOLDS
+    cell = place if folds == 1 else _folds(weight, seed) * size + place
 
-    def codes(g: NDArray, c: NDArray) -> NDArray[np.float64]:
-        stiffness = c + PRIOR_ROWS * residuals.unit
-        return np.divide(g, stiffness, out=np.zeros_like(g), where=stiffness > 0)
+    def summed(values: NDArray) -> NDArray[np.float64]:
+        return np.bincount(cell, values, folds * size).reshape(folds, size)
+
+    g, c = (np.stack([summed(view) for view in views]) for views in (residuals.g, residuals.c))
+    prior, mass = PRIOR_ROWS * residuals.unit[:, None, None], summed(weight)
+    codes = _codes(g.sum(axis=1, keepdims=True), c.sum(axis=1, keepdims=True) + prior)
+    # In these units a code's square is the loss that it saves, whatever its output's scale.
+    scaled = codes[:, 0, :-1] * np.sqrt(residuals.unit[:, None])
+    shares = mass.sum(axis=0)[:-1] / mass.sum()
 
     if len(levels) <= FEW_LEVELS:
-        terms = residuals.g, residuals.c, residuals.y, weight
-        g, c, y, mass = (np.bincount(place, term, size)[:-1] for term in terms)
-        keys = _rounded(-codes(g, c)), _rounded(y / mass), map(repr, levels)
-        order = [key[-1] for key in sorted(zip(*keys, range(len(levels)), strict=True))]
-        return FewLevels(name, tuple(levels[i] for i in order), mass[order] / mass.sum())
+        mean_y = summed(np.where(weight > 0, residuals.y, 0) * weight)[0, :-1] / mass[0, :-1]
+        leading = _leading_component(scaled[: residuals.outputs], shares)
+        keys = zip(
+            _rounded(leading), _rounded(mean_y), map(repr, levels), range(size), strict=False
+        )
+        order = [key[-1] for key in sorted(keys)]
+        return [FewLevels(name, tuple(levels[i] for i in order), shares[order])]
 
-    cell = _folds(weight, seed) * size + place
-    terms = residuals.g, residuals.c, weight
-    g, c, mass = (np.bincount(cell, term, FOLDS * size).reshape(FOLDS, size) for term in terms)
-    others = np.vstack([np.ones(FOLDS), 1 - np.eye(FOLDS)])
-    table = -codes(others @ g, others @ c)
-    numbers = fit_numbers(name, Numbers(table[1:].ravel()), mass.ravel(), max_bins)
-    return ManyLevels(name, levels, numbers.bin(Numbers(table.ravel())).reshape(-1, size), seed)
+    others = 1 - np.eye(FOLDS)
+    tables = np.concatenate([codes, _codes(others @ g, others @ c + prior)], axis=1)
+    encodings = []
+    for table in tables[np.sort(np.argsort(-(scaled**2) @ shares)[:MOST_VIEWS])]:
+        numbers = fit_numbers(name, Numbers(table[1:].ravel()), mass.ravel(), max_bins)
+        bins = numbers.bin(Numbers(table.ravel())).reshape(table.shape)
+        encodings.append(ManyLevels(name, levels, bins, seed))
+    return encodings
+
+
+def _codes(g: NDArray, stiffness: NDArray) -> NDArray[np.float64]:
+    return np.divide(-g, stiffness, out=np.zeros_like(g), where=stiffness > 0)
+
+
+def _leading_component(codes: NDArray, shares: NDArray) -> NDArray[np.float64]:
+    """From (K, levels) codes, the one mix of them in which the levels differ most."""
+    axis = np.linalg.eigh((codes * shares) @ codes.T).eigenvectors[:, -1]
+    return axis @ codes * np.sign(axis[abs(axis).argmax()])
 
 
 def _folds(weight: NDArray, seed: int) -> NDArray[np.intp]:

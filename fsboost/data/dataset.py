@@ -1,7 +1,7 @@
 """`Dataset`: checked and binned rows, ready for the pure core."""
 
 import dataclasses
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from fsboost.arrays import aligned_bytes, float_type, static
 from fsboost.checks import integer, seed_of
-from fsboost.data.categories import Residuals, fit_levels
+from fsboost.data.categories import fit_levels
 from fsboost.data.columns import Labels, Numbers, as_labels
 from fsboost.data.numeric import NumberBins, fit_numbers
+from fsboost.data.residuals import residuals_at
 from fsboost.data.schema import Encoding, Schema
 from fsboost.data.table import Table, read_table
 from fsboost.data.targets import Targets, freeze_for, read_targets
@@ -47,7 +48,7 @@ class Dataset:
         return dataclasses.replace(self, **changes)
 
     def __repr__(self) -> str:
-        return f"Dataset({self.bins.columns.shape[-1]:,} rows, {len(self.schema.columns)} columns)"
+        return f"Dataset({self.bins.columns.shape[-1]:,} rows, {len(self.schema.names)} columns)"
 
 
 def prepare(
@@ -99,22 +100,28 @@ def encode(
     declared = _declared(categorical, table)
     weight = targets.weight
     uneven = None if (weight == weight[0]).all() else weight
-    residuals = _residuals(targets, start)
+    residuals = residuals_at(start, objective, targets)
     bins = aligned_bytes((len(table.names), table.n_rows))
 
-    def learn(j: int) -> Encoding:
+    def learn(j: int) -> Sequence[Encoding]:
         name, column = table.names[j], table.column(j)
-        encoding: Encoding
+        encodings: Sequence[Encoding]
         if isinstance(column, Labels) or name in declared:
             column = as_labels(column)
-            encoding = fit_levels(name, column, weight, residuals, max_bins, seed)
+            encodings = fit_levels(name, column, weight, residuals, max_bins, seed)
         else:
             column = Numbers(np.ascontiguousarray(column.values), column.kind)
-            encoding = fit_numbers(name, column, uneven, max_bins)
-        bins[j] = encoding.bin(column)
-        return encoding
+            encodings = [fit_numbers(name, column, uneven, max_bins)]
+        bins[j] = encodings[0].bin(column)
+        return encodings
 
-    schema = Schema(tuple(host.in_threads(learn, range(len(bins)), 50 * bins.size)), table.is_named)
+    learned = host.in_threads(learn, range(len(bins)), 50 * bins.size)
+    # Further encodings go last, so that a column keeps its position.
+    further = [(j, encoding) for j, encodings in enumerate(learned) for encoding in encodings[1:]]
+    if further:
+        bins = np.vstack([bins, *(encoding.bin(table.column(j)) for j, encoding in further)])
+    columns = *(encodings[0] for encodings in learned), *(encoding for _, encoding in further)
+    schema = Schema(columns, table.is_named)
     return _dataset(table, targets, objective, schema, schema.rows(bins))
 
 
@@ -135,20 +142,12 @@ def _declared(categorical: Any, table: Table) -> set[Hashable]:
     return set(names)
 
 
-def _residuals(targets: Targets, start: Baseline) -> Residuals:
-    g, c, unit = (
-        np.asarray(array)[0] for array in (start.slopes.g, start.slopes.c, start.slopes.unit)
-    )
-    y = jax.tree.leaves(targets.y)[0].reshape(len(g), -1)[:, 0]
-    return Residuals(g, c, float(unit), np.where(targets.weight > 0, y, 0) * targets.weight)
-
-
 def _dataset(
     table: Table, targets: Targets, objective: Objective, schema: Schema, rows: Rows
 ) -> Dataset:
     columns = shown = np.asarray(rows.columns)
     for j, (encoding, position) in enumerate(
-        zip(schema.columns, schema.positions_in(table), strict=True)
+        zip(schema.columns, schema.positions_in(table.names, table.is_named), strict=True)
     ):
         if not isinstance(encoding, NumberBins) and encoding.trains_apart(shown[j]):
             columns = shown.copy() if columns is shown else columns

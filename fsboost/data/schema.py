@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,29 +43,34 @@ class Schema:
         return hash(self._digest)
 
     def __repr__(self) -> str:
-        return f"Schema({len(self.columns)} columns)"
+        return f"Schema({len(self.names)} columns)"
 
-    def positions_in(self, table: Table) -> list[int]:
-        """Where the table has each column: by name if both have names, else in order."""
-        if not (self.is_named and table.is_named):
-            self.check_width(len(table.names))
-            return list(range(len(self.columns)))
-        position = {name: j for j, name in enumerate(table.names)}
-        absent = [column.name for column in self.columns if column.name not in position]
+    @functools.cached_property
+    def names(self) -> tuple[Hashable, ...]:
+        """The training table's columns. `columns` has them in this order, and then some again."""
+        return tuple(dict.fromkeys(column.name for column in self.columns))
+
+    def positions_in(self, names: Sequence[Hashable], is_named: bool) -> list[int]:
+        """Where a table has each of `columns`: by name if both have names, else in order."""
+        if not (self.is_named and is_named):
+            self._check_width(len(names))
+            names = self.names
+        position = {name: j for j, name in enumerate(names)}
+        absent = [name for name in self.names if name not in position]
         if absent:
             raise ValueError(f"X lacks the training columns {absent}. Add them, under those names.")
         return [position[column.name] for column in self.columns]
 
-    def check_width(self, width: int) -> None:
-        if width != len(self.columns):
+    def _check_width(self, width: int) -> None:
+        if width != len(self.names):
             raise ValueError(
-                f"X has {width} columns, but training had {len(self.columns)}. Pass the same "
+                f"X has {width} columns, but training had {len(self.names)}. Pass the same "
                 "columns, in the same order."
             )
 
     def rows_of(self, table: Table) -> Rows:
         """Bin a table for prediction, on the host."""
-        positions = self.positions_in(table)
+        positions = self.positions_in(table.names, table.is_named)
         if table.matrix is not None and self._matrix_bins is not None:
             return self.rows(host.find_bins(table.matrix, *self._matrix_bins))
         bins = np.empty((len(positions), table.n_rows), np.uint8)

@@ -47,7 +47,7 @@ def read_targets(table: Table, loss: Loss, y: Any, weight: Any, offset: Any) -> 
     y = jax.tree.map_with_path(read_part, y, is_leaf=_is_array)
     if not jax.tree.leaves(y):
         raise ValueError("y is empty. Pass one target for each row of X.")
-    _check_domain(loss, y, counts)
+    check_domain(loss, y, counts)
     return Targets(y, weight, offset)
 
 
@@ -107,7 +107,7 @@ def _read_weight(weight: Any, table: Table) -> NDArray[np.float64]:
     return values
 
 
-def _check_domain(loss: Loss, y: Any, counts: NDArray[np.bool_]) -> None:
+def check_domain(loss: Loss, y: Any, counts: NDArray[np.bool_]) -> None:
     if loss.domain is None:
         return
     valid = np.asarray(jax.vmap(loss.domain)(y)).reshape(len(counts), -1).all(axis=1)

@@ -16,7 +16,7 @@ from fsboost.trees.tree import Rows, Unseen
 def traced_rows(schema: Schema, X: Array) -> Rows:
     if X.ndim != 2:
         raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
-    schema.check_width(X.shape[1])
+    X = X[:, np.array(schema.positions_in(range(X.shape[1]), is_named=False))]
     values = jax.lax.stop_gradient(X if X.dtype.itemsize >= 4 else X.astype(jnp.float32)).T
     numbers = [c if isinstance(c, NumberBins) else None for c in schema.columns]
     edges = np.stack([padded(column.edges if column else np.empty(0)) for column in numbers])

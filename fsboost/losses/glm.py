@@ -1,6 +1,5 @@
 """The exponential-family losses. Each is half the unit deviance, so it is zero at a perfect fit."""
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,7 +9,9 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from fsboost.checks import number
+from fsboost.losses.domains import non_negative, positive, proportion
 from fsboost.losses.loss import Loss
+from fsboost.losses.special import box_cox, softplus
 
 
 def squared_error() -> Loss:
@@ -25,7 +26,7 @@ def logistic() -> Loss:
 
 def poisson() -> Loss:
     """For counts and rates, with a log link. Predicts the mean."""
-    return Loss(_poisson, link="log", domain=non_negative)
+    return Loss(poisson_deviance, link="log", domain=non_negative)
 
 
 def gamma() -> Loss:
@@ -36,22 +37,9 @@ def gamma() -> Loss:
 def tweedie(power: ArrayLike = 1.5) -> Loss:
     """Variance proportional to mean^power, from 1 (Poisson) to 3, with a log link."""
     power = number(power, "power", at_least=1, at_most=3)
-    return Loss(Partial(_tweedie, power), link="log", domain=Partial(_tweedie_domain, power))
-
-
-def proportion(y: Any) -> Any:
-    """0 <= y <= 1"""
-    return (y >= 0) & (y <= 1)
-
-
-def non_negative(y: Any) -> Any:
-    """y >= 0"""
-    return y >= 0
-
-
-def positive(y: Any) -> Any:
-    """y > 0"""
-    return y > 0
+    return Loss(
+        Partial(tweedie_deviance, power), link="log", domain=Partial(_tweedie_domain, power)
+    )
 
 
 def _tweedie_domain(power: Any, y: Any) -> Any:
@@ -64,12 +52,11 @@ def _squared_error(f: Array, y: Array) -> Array:
 
 
 def _logistic(f: Array, y: Array) -> Array:
-    # Folded so that the exponential is small, or the hessian cancels to 0 beyond |f| = 15.
-    folded, miss = jnp.where(f > 0, f, -f), jnp.where(f > 0, 1 - y, y)
-    return jnp.log1p(jnp.exp(-folded)) + miss * folded + xlogy(y, y) + xlogy(1 - y, 1 - y)
+    toward, miss = jnp.where(f > 0, -f, f), jnp.where(f > 0, 1 - y, y)
+    return softplus(toward) - miss * toward + xlogy(y, y) + xlogy(1 - y, 1 - y)
 
 
-def _poisson(f: Array, y: Array) -> Array:
+def poisson_deviance(f: Array, y: Array) -> Array:
     return jnp.exp(f) - y - y * (f - jnp.log(jnp.where(y > 0, y, 1)))
 
 
@@ -78,20 +65,10 @@ def _gamma(f: Array, y: Array) -> Array:
     return jnp.exp(shortfall) - 1 - shortfall
 
 
-def _tweedie(power: Array, f: Array, y: Array) -> Array:
+def tweedie_deviance(power: Array, f: Array, y: Array) -> Array:
     log_y = jnp.log(jnp.where(y > 0, y, 1))
     # Each branch sees a harmless score where it is not taken, or its NaN would reach the gradient.
     excess, at_zero = jnp.where(y > 0, f - log_y, 0), jnp.where(y > 0, 0, f)
     scale = jnp.exp((2 - power) * (log_y + at_zero))
-    deviance = _box_cox(2 - power, excess) - _box_cox(1 - power, excess)
+    deviance = box_cox(2 - power, excess) - box_cox(1 - power, excess)
     return scale * jnp.where(y > 0, deviance, 1 / jnp.where(power < 2, 2 - power, 1))
-
-
-def _box_cox(a: Array, x: Array) -> Array:
-    """(exp(a x) - 1) / a, which is smooth through a = 0."""
-    near = abs(a * x) < 0.125
-    small = jnp.where(near, a * x, 0)
-    series: ArrayLike = 0.0
-    for k in range(10 if x.dtype == jnp.float64 else 6, 0, -1):
-        series = series * small + 1 / math.factorial(k)
-    return jnp.where(near, x * series, (jnp.exp(a * x) - 1) / jnp.where(a == 0, 1, a))

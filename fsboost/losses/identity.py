@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -40,4 +41,5 @@ def link_of(loss: Loss, sample: tuple[float, ...]) -> Link | None:
 
 @jax.jit
 def _slopes(loss: Loss, f: Array, y: Array) -> Array:
-    return jax.vmap(jax.vmap(jax.grad(loss.fn)), (0, None))(f, y)
+    losses, slopes = jax.vmap(jax.vmap(jax.value_and_grad(loss.fn)), (0, None))(f, y)
+    return jnp.where(jnp.isnan(losses), jnp.nan, slopes)

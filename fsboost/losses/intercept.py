@@ -8,7 +8,10 @@ from fsboost.losses.line_search import NOISE, minimise
 from fsboost.losses.objective import Objective
 
 RUNAWAY = 1e12  # a loss that falls by this many times its first size has no minimum
+PLATEAU = 12.0  # raw scores up to this keep a usable gradient under a log or logit link
 SWEEPS = 30  # over the outputs, at most; the trees finish what these leave
+
+_Sweep = tuple[Array, Array, Array, Array]
 
 
 @jax.jit
@@ -17,18 +20,24 @@ def fit_intercept(objective: Objective) -> tuple[Array, Array]:
     fixed = jax.lax.stop_gradient(objective)
     outputs = objective.loss.outputs
 
-    def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        intercept, turn, idle = carry
-        better = _improve_output(fixed, intercept, turn % outputs)
-        moved = abs(better - intercept) > NOISE * abs(intercept)
-        return better, turn + 1, jnp.where(moved.any(), 0, idle + 1)
+    axes = jnp.eye(outputs, dtype=objective.weight.dtype)
+    turns = 1 if outputs == 1 else outputs + 1
 
-    def unfinished(carry: tuple[Array, Array, Array]) -> Array:
-        _, turn, idle = carry
-        return (idle < outputs) & (turn < (3 if outputs == 1 else SWEEPS * outputs))
+    def improve(carry: _Sweep) -> _Sweep:
+        intercept, before_sweep, turn, idle = carry
+        # A sweep ends with a search along all its moves together, which follows a ridge.
+        direction = jnp.vstack([axes, intercept - before_sweep])[turn % turns]
+        better = _improved(fixed, intercept, direction)
+        moved = (abs(better - intercept) > NOISE * abs(intercept)).any()
+        before_sweep = jnp.where(turn % turns == outputs, better, before_sweep)
+        return better, before_sweep, turn + 1, jnp.where(moved, 0, idle + 1)
+
+    def unfinished(carry: _Sweep) -> Array:
+        *_, turn, idle = carry
+        return (idle < turns) & (turn < (3 if outputs == 1 else SWEEPS * turns))
 
     guess, loss = _first_guess(fixed)
-    intercept, _, _ = jax.lax.while_loop(unfinished, improve, (guess, jnp.int32(0), jnp.int32(0)))
+    intercept, *_ = jax.lax.while_loop(unfinished, improve, (guess, guess, *jnp.zeros(2, int)))
     fall = loss - fixed.mean(fixed.losses(intercept[:, None]))
     return _at_minimum(objective, intercept), ~(fall > RUNAWAY * (1 + abs(loss)))
 
@@ -44,23 +53,48 @@ def _first_guess(objective: Objective) -> tuple[Array, Array]:
     return starts[best, :, 0], losses[best]
 
 
-def _improve_output(objective: Objective, intercept: Array, output: Array) -> Array:
-    total = objective.kernels.total
-    epsilon = jnp.finfo(intercept.dtype).eps
-    losses = objective.losses(intercept[:, None])
-    gradient = objective.gradient(intercept[:, None])[output]
-    slope, flat = total(gradient), 8 * epsilon * total(abs(gradient))
-    sign = -jnp.sign(slope)
-    direction = jnp.where(jnp.arange(len(intercept)) == output, sign, 0)
+def _improved(objective: Objective, intercept: Array, direction: Array) -> Array:
+    """The least loss on the line through `intercept`."""
+    total, epsilon = objective.kernels.total, jnp.finfo(intercept.dtype).eps
+
+    def slopes(point: Array) -> Array:
+        gradient = objective.gradient(point[:, None])
+        return jnp.where(direction[:, None] != 0, direction[:, None] * gradient, 0).sum(axis=0)
+
+    losses, first = objective.losses(intercept[:, None]), slopes(intercept)
+    sign, flat = -jnp.sign(total(first)), 8 * epsilon * total(abs(first))
 
     def trial(t: Array) -> tuple[Array, Array]:
-        boost = (intercept + t * direction)[:, None]
-        change = total(objective.losses(boost) - losses)
-        return change, sign * total(objective.gradient(boost)[output])
+        point = intercept + t * sign * direction
+        return total(objective.losses(point[:, None]) - losses), sign * total(slopes(point))
 
-    noise, resolution = NOISE * total(abs(losses)), epsilon / 2 * abs(intercept[output])
-    t = minimise(trial, abs(slope) > flat, noise, flat=flat, resolution=resolution)
-    return jnp.where(t > 0, intercept + t * direction, intercept)
+    noise = NOISE * total(abs(losses))
+    resolution = epsilon / 2 * jnp.where(direction != 0, abs(intercept / direction), jnp.inf).min()
+    t = minimise(trial, abs(total(first)) > flat, noise, flat=flat, resolution=resolution)
+    better = jnp.where(t > 0, intercept + t * sign * direction, intercept)
+    return better if len(better) == 1 else _off_the_plateau(objective, better, direction != 0)
+
+
+def _off_the_plateau(objective: Objective, intercept: Array, moved: Array) -> Array:
+    """Halve far outputs while that costs nothing.
+
+    The best constant may lie at infinity, as for a dispersion of 0. So far out the gradient
+    underflows, and no tree could bring the output back.
+    """
+    total = objective.kernels.total
+    losses = objective.losses(intercept[:, None])
+
+    def halve(k: Array, point: Array) -> Array:
+        def is_idle(point: Array) -> Array:
+            def costs_nothing() -> Array:
+                nearer = objective.losses(point.at[k].divide(2)[:, None])
+                return total(nearer - losses) <= NOISE * total(abs(losses))
+
+            return jax.lax.cond(moved[k] & (abs(point[k]) > PLATEAU), costs_nothing, lambda: False)
+
+        return jax.lax.while_loop(is_idle, lambda point: point.at[k].divide(2), point)
+
+    return jax.lax.fori_loop(0, len(intercept), halve, intercept)
 
 
 @jax.custom_jvp

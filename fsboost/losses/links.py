@@ -28,12 +28,12 @@ def _is_per_output(link: Any) -> bool:
 
 def _checked_single(link: Any) -> Single:
     match link:
-        case "identity" | "log" | "logit":
+        case "identity" | "log" | "logit" | "half_logit":
             return link
         case ("interval", Real() as low, Real() as high) if low < high:
             return "interval", float(low), float(high)
     raise ValueError(
-        f"Unknown link {link!r}. Use 'identity', 'log', 'logit', ('interval', low, high) with "
+        f"Unknown link {link!r}. Use 'identity', 'log', 'logit', 'half_logit', ('interval', low, high) with "
         "low < high, a tuple of those with one per output, 'softmax' or 'ordered'."
     )
 
@@ -48,6 +48,8 @@ def invert(link: Any, scores: Any, xp: Any) -> Any:
         case "logit":
             small = xp.exp(xp.where(scores > 0, -scores, scores))
             return xp.where(scores > 0, 1, small) / (1 + small)
+        case "half_logit":
+            return invert("logit", 2 * scores, xp)
         case ("interval", low, high):
             return low + (high - low) * invert("logit", scores, xp)
         case "softmax":

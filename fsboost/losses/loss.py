@@ -112,7 +112,9 @@ class Loss:
             return jnp.asarray(value, f.dtype)
 
         try:
-            return freeze(Partial(as_float, as_partial(function)), f, row)
+            return freeze(
+                Partial(as_float, as_partial(function)), f, row, differentiated=name == "loss"
+            )
         except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
             raise TypeError(
                 f"{name} must be a JAX function: use jax.numpy in place of numpy or math, and "

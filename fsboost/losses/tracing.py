@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 from jax.tree_util import Partial
@@ -33,15 +32,17 @@ def as_partial(function: Any) -> Partial:
     return function if isinstance(function, Partial) else Partial(function)
 
 
-def freeze(function: Callable[..., Any], *examples: Any) -> Partial:
+def freeze(function: Callable[..., Any], *examples: Any, differentiated: bool = False) -> Partial:
     """Trace `function` on arguments shaped like `examples`. Its parameters stay traced."""
     bound, structure = jax.tree.flatten(as_partial(function))
     closed, result = jax.make_jaxpr(
         lambda bound, *args: structure.unflatten(bound)(*args), return_shape=True
     )(bound, *examples)
     text, constants = str(closed.jaxpr), (list(closed.consts), bound)
-    program = Program((text, *_embedded_arrays(closed.jaxpr)), closed.jaxpr, result)
-    if "custom_" in text and jnp.issubdtype(examples[0].dtype, jnp.floating):
+    program = Program(
+        (text, jax.tree.structure(result), *_embedded_arrays(closed.jaxpr)), closed.jaxpr, result
+    )
+    if differentiated and "custom_" in text:
         # A custom derivative rule is not in the text, and may read globals of its own.
         rule = jax.make_jaxpr(jax.jacrev(program, argnums=1))(constants, *examples)
         arrays = *map(_contents, rule.consts), *_embedded_arrays(rule.jaxpr)

@@ -48,7 +48,7 @@ class Ensemble:
 
     @property
     def columns(self) -> tuple[Hashable, ...]:
-        """The training columns' names, in the order that `trees.feature` counts them."""
+        """The names that `trees.feature` counts: X's columns, then any encoded once more."""
         return tuple(column.name for column in self.schema.columns)
 
     def predict(self, X: Any, offset: Any = None) -> Any:
@@ -80,7 +80,7 @@ class Ensemble:
             return "Ensemble(...)"
         parts = [
             f"{shape[-3]:,} trees of depth {shape[-2].bit_length() - 1}",
-            f"{len(self.schema.columns):,} columns",
+            f"{len(self.schema.names):,} columns",
             *[f"{shape[-1]} outputs"] * (shape[-1] > 1),
             f"link={self.link!r}",
             *["with an offset"] * self.needs_offset,

@@ -26,12 +26,21 @@ def sum_by_leaf(kernels: Backend, slopes: Slopes, weight: Array, leaf: Array, de
     def summed(values: Array) -> Array:
         return kernels.leaf_sums(values, leaf, 2**depth).T
 
-    cross, outputs = None, len(slopes.g)
-    if slopes.cross is not None:
-        above = jnp.zeros((2**depth, outputs, outputs), weight.dtype)
-        above = above.at[:, *np.triu_indices(outputs, 1)].set(summed(slopes.cross))
-        cross = above + above.mT
+    cross = None if slopes.cross is None else _symmetric(summed(slopes.cross), len(slopes.g))
     return Sums(summed(slopes.g), summed(slopes.c), summed(weight[None]), cross)
+
+
+def _symmetric(above: Array, size: int) -> Array:
+    """From the (L, pairs) entries above the diagonal, (L, K, K) matrices that are 0 on it."""
+    upper = jnp.zeros((len(above), size, size), above.dtype)
+    upper = upper.at[:, *np.triu_indices(size, 1)].set(jnp.where(jnp.isfinite(above), above, 0))
+    return upper + upper.mT
+
+
+def only(sums: Sums, outputs: Array, coupled: Array) -> Sums:
+    """The sums with a gradient only for `outputs`, and cross terms only among `coupled`."""
+    cross = None if sums.cross is None else sums.cross * (coupled[:, None] & coupled)
+    return sums._replace(g=jnp.where(outputs, sums.g, 0), cross=cross)
 
 
 def newton_step(g: Array, h: Array, penalty: Penalty) -> Array:
@@ -40,7 +49,7 @@ def newton_step(g: Array, h: Array, penalty: Penalty) -> Array:
     return jnp.where(g > 0, -size, size)
 
 
-def joint_step(sums: Sums, penalty: Penalty) -> Array:
+def joint_step(sums: Sums, penalty: Penalty, least_eigenvalue: float = LEAST_EIGENVALUE) -> Array:
     """Newton's step: with the full hessian where that is well conditioned, else its diagonal."""
     separate = newton_step(sums.g, sums.h, penalty)
     if sums.cross is None:
@@ -48,7 +57,7 @@ def joint_step(sums: Sums, penalty: Penalty) -> Array:
     stiffness, identity = sums.h + penalty.l2, jnp.eye(sums.g.shape[1], dtype=sums.g.dtype)
     scale = jax.lax.rsqrt(jnp.where(stiffness > 0, stiffness, 1))
     scaled = sums.cross * scale[:, :, None] * scale[:, None, :] + identity
-    margin = jnp.linalg.cholesky(jax.lax.stop_gradient(scaled) - LEAST_EIGENVALUE * identity)
+    margin = jnp.linalg.cholesky(jax.lax.stop_gradient(scaled) - least_eigenvalue * identity)
     trusted = jnp.isfinite(margin).all(axis=(1, 2)) & (stiffness > 0).all(axis=1)
     pull = jnp.sign(sums.g) * jnp.maximum(abs(sums.g) - penalty.l1, 0)
     system = jnp.where(trusted[:, None, None], scaled, identity)

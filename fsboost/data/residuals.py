@@ -1,0 +1,43 @@
+"""What categories are encoded from."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from fsboost.data.targets import Targets
+from fsboost.losses.baseline import Baseline
+from fsboost.losses.objective import Objective
+from fsboost.losses.slopes import smoothed_gradient
+
+WIDE = 4.0  # typical steps: over these a kinked loss's gradient is nearly linear in the residual
+
+_smoothed_gradient = jax.jit(smoothed_gradient)
+
+
+class Residuals(NamedTuple):
+    """What the intercept leaves unexplained: weighted, and 0 on rows of no weight.
+
+    There are V views of it: one for each output, then a smoothed one for each first-order
+    output, whose own gradient is the same for all levels that lie far off.
+    """
+
+    g: NDArray  # (V, n)
+    c: NDArray  # (V, n)
+    unit: NDArray  # (V,): one row's worth of curvature
+    outputs: int
+    y: NDArray  # unweighted; it breaks ties between codes
+
+
+def residuals_at(start: Baseline, objective: Objective, targets: Targets) -> Residuals:
+    slopes, varying = jax.device_get(start.slopes), list(objective.loss.varying)
+    kinked = [k for k in varying if slopes.first_order[k]]
+    g, c, unit = slopes.g[varying], slopes.c[varying + kinked], slopes.unit[varying + kinked]
+    if kinked:
+        around = objective.around(start.intercept)
+        wide = np.asarray(_smoothed_gradient(around, start.position.boost, start.slopes, WIDE))
+        bias = wide.sum(axis=1, keepdims=True, dtype=float) * targets.weight / targets.weight.sum()
+        g = np.vstack([g, (wide - bias)[kinked]])
+    y = jax.tree.leaves(targets.y)[0].reshape(g.shape[1], -1)[:, 0]
+    return Residuals(g, c, unit.astype(float), len(varying), y)

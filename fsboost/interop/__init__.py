@@ -1,0 +1,5 @@
+"""Bridges to other libraries."""
+
+from fsboost.interop.xgboost import xgboost_objective
+
+__all__ = ["xgboost_objective"]
