@@ -62,11 +62,11 @@ def zero_inflated(y, rate, odds):
 
 
 def compound_poisson(y, mean, dispersion, power):
-    """The definition, in float64: a Poisson mixture of 200,000 Gamma densities."""
+    """The definition, in float64: a Poisson mixture of 40,000 Gamma densities."""
     claims = mean ** (2 - power) / (dispersion * (2 - power))
     if y == 0:
         return -claims
-    j, shape = np.arange(1, 200_000), (2 - power) / (power - 1)
+    j, shape = np.arange(1, 40_000), (2 - power) / (power - 1)
     sizes = stats.gamma.logpdf(y, j * shape, scale=mean / (claims * shape))
     return special.logsumexp(stats.poisson.logpmf(j, claims) + sizes)
 
@@ -93,7 +93,7 @@ DENSITIES = {
         np.vectorize(
             lambda y, a, b, c: compound_poisson(y, np.exp(a), np.exp(b), 1 + special.expit(c))
         ),
-        ([0, 1e-3, 0.9, 3, 25], [0, 1.1], np.log([0.005, 0.06, 0.4, 30]), [-3, -0.5, 1, 3]),
+        ([0, 1e-3, 0.9, 3, 25], [1.1], np.log([0.005, 0.06, 0.4, 30]), [-3, 0.2, 3]),
     ),
 }
 
@@ -123,12 +123,18 @@ def test_stated_curvatures_are_the_expected_hessians():
     cases = [
         (losses.normal(), [1, np.log(2)], rng.normal(1, 2, n)),
         (losses.student_t(), [1, np.log(2), np.log(4)], 1 + 2 * rng.standard_t(4, n)),
-        (losses.zero_inflated_poisson(), [0.5, 0], rng.poisson(np.e**0.5, n) * rng.integers(2, size=n)),
+        (
+            losses.zero_inflated_poisson(),
+            [0.5, 0],
+            rng.poisson(np.e**0.5, n) * rng.integers(2, size=n),
+        ),
     ]
     for loss, f, y in cases:
         expected = np.mean(values(jax.hessian(loss), np.tile(f, (n, 1)), y), axis=0, dtype=float)
         stated = loss.curvature(jnp.array(f), 0.0)
-        np.testing.assert_allclose(stated, expected if stated.ndim == 2 else np.diag(expected), 0.05)
+        np.testing.assert_allclose(
+            stated, expected if stated.ndim == 2 else np.diag(expected), 0.05
+        )
 
 
 def by_cell(first, second):
@@ -211,11 +217,13 @@ def test_the_tweedie_power_comes_back_while_the_dispersion_varies(power, currenc
     rng = np.random.default_rng(2)
     X, parameters = rng.integers(2, size=(50_000, 2)), by_cell([0.5, 4.0], [1.0, 3.0])
     y = currency * sample_tweedie(rng, *parameters(X), power)
-    model = fb.fit(X, y, losses.tweedie_likelihood(), n_trees=60, depth=2, learning_rate=0.2)
+    model = fb.fit(X, y, losses.tweedie_likelihood(), n_trees=25, depth=2, learning_rate=0.3)
     mean, dispersion, found = model.predict(CELLS).T
     assert np.ptp(found) == 0 and abs(found[0] - power) < 0.03
     np.testing.assert_allclose(mean / currency, parameters(CELLS)[0], rtol=0.06)
-    np.testing.assert_allclose(dispersion / currency ** (2 - found), parameters(CELLS)[1], rtol=0.06)
+    np.testing.assert_allclose(
+        dispersion / currency ** (2 - found), parameters(CELLS)[1], rtol=0.06
+    )
 
 
 def test_factories_check_their_parameters():

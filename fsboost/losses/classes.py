@@ -1,6 +1,5 @@
 """Classification losses other than the logistic."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
@@ -28,8 +27,11 @@ def _exponential(f: Array, y: Array) -> Array:
 def _cross_entropy(f: Array, y: Array) -> Array:
     # Measured from the leading score, whose own term is the 1 of log1p: so 1 - p never cancels.
     classes = jnp.arange(len(f))
-    is_top = f == jax.lax.stop_gradient(f).max()
-    leads = classes == jnp.where(is_top, classes, len(f)).min()
-    behind = jnp.where(leads, 0, f - jnp.where(leads, f, 0).sum())
-    others = jnp.where(leads, 0, jnp.exp(behind)).sum()
-    return jnp.log1p(others) - jnp.where(classes == y, behind, 0).sum()
+    leads = classes == jnp.argmax(f)
+    behind = jnp.where(leads, 0, f - _sum_where(leads, f))
+    return jnp.log1p(_sum_where(~leads, jnp.exp(behind))) - _sum_where(classes == y, behind)
+
+
+def _sum_where(chosen: Array, values: Array) -> Array:
+    # On CPUs, XLA runs a short sum for each row faster as a dot product.
+    return jnp.dot(chosen.astype(values.dtype), values, precision="highest")

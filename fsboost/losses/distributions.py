@@ -15,6 +15,7 @@ from fsboost.losses.special import LOG_2PI, box_cox, log_factorial_excess, softp
 
 POWERS = "interval", 1.0, 2.0
 SERIES_TERMS = 32
+LIMIT = 24.0  # a shape whose logarithm is beyond this is as good as infinite, and would underflow
 
 
 def normal() -> Loss:
@@ -42,7 +43,8 @@ def tweedie_likelihood() -> Loss:
 
     This is the compound Poisson-Gamma density, with variance = dispersion * mean^power.
     """
-    return Loss(_compound_poisson, ("log", "log", POWERS), 3, [2], [0], domain=non_negative)
+    links = "log", "log", POWERS
+    return Loss(_compound_poisson, links, 3, [2], [0], _compound_poisson_information, non_negative)
 
 
 def _normal(f: Array, y: Array) -> Array:
@@ -56,6 +58,7 @@ def _normal_information(f: Array, y: Array) -> Array:
 
 def _student_t(f: Array, y: Array) -> Array:
     location, log_scale, log_freedom = f
+    log_freedom = jnp.minimum(log_freedom, LIMIT)
     half = jnp.exp(log_freedom) / 2
     z = (y - location) * jnp.exp(-log_scale - log_freedom / 2)
     # log Gamma(half + 1/2) - log Gamma(half) - log(half) / 2
@@ -65,7 +68,7 @@ def _student_t(f: Array, y: Array) -> Array:
 
 def _student_t_information(f: Array, y: Array) -> Array:
     """The diagonal of Fisher's information; its last entry is a rational fit, within 5%."""
-    freedom = jnp.exp(f[2])
+    freedom = jnp.exp(jnp.minimum(f[2], LIMIT))
     location = (freedom + 1) / (freedom + 3) * jnp.exp(-2 * f[1])
     return jnp.stack(
         [location, 2 * freedom / (freedom + 3), 3.5 / (3.5 + freedom * (3.3 + freedom))]
@@ -74,6 +77,7 @@ def _student_t_information(f: Array, y: Array) -> Array:
 
 def _negative_binomial(f: Array, y: Array) -> Array:
     log_mean, log_dispersion = f
+    log_dispersion = jnp.maximum(log_dispersion, -LIMIT)
     size = jnp.exp(-log_dispersion)
     log_y = jnp.log(jnp.where(y > 0, y, 1))
     at_y = jnp.where(y > 0, softplus(log_y + log_dispersion), 0)  # log(1 + y / size)
@@ -101,11 +105,20 @@ def _zero_inflated_information(f: Array, y: Array) -> Array:
 def _compound_poisson(f: Array, y: Array) -> Array:
     """The density at y is its density for a mean of y, times exp(-deviance / dispersion)."""
     log_mean, log_dispersion, log_odds = f
+    log_odds = jnp.clip(log_odds, -LIMIT / 2, LIMIT / 2)
     deviance = tweedie_deviance(invert(POWERS, log_odds, jnp), log_mean, y)
     log_y = jnp.log(jnp.where(y > 0, y, 1))
     log_claims = jax.nn.sigmoid(-log_odds) * log_y - log_dispersion + softplus(log_odds)
     at_own_mean = _log_series(log_claims, -log_odds) - log_y
     return deviance * jnp.exp(-log_dispersion) - jnp.where(y > 0, at_own_mean, 0)
+
+
+def _compound_poisson_information(f: Array, y: Array) -> Array:
+    """Fisher's information. For dispersion and power it has no closed form, and the gradient's
+    outer product, whose mean it is, stands in at a quarter of the hessian's cost."""
+    _, dispersion, power = jax.grad(_compound_poisson)(f, y)
+    mean, cross = jnp.exp(jax.nn.sigmoid(-f[2]) * f[0] - f[1]), dispersion * power
+    return jnp.array([[mean, 0, 0], [0, dispersion**2, cross], [0, cross, power**2]])
 
 
 def _log_series(log_claims: Array, log_shape: Array) -> Array:

@@ -29,6 +29,9 @@ def fit_intercept(objective: Objective) -> tuple[Array, Array]:
         direction = jnp.vstack([axes, intercept - before_sweep])[turn % turns]
         better = _improved(fixed, intercept, direction)
         moved = (abs(better - intercept) > NOISE * abs(intercept)).any()
+        if outputs > 1:
+            before, after = (fixed.losses(point[:, None]) for point in (intercept, better))
+            moved &= fixed.mean(before - after) > NOISE / 100 * fixed.mean(abs(after))
         before_sweep = jnp.where(turn % turns == outputs, better, before_sweep)
         return better, before_sweep, turn + 1, jnp.where(moved, 0, idle + 1)
 
