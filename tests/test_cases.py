@@ -101,7 +101,12 @@ def test_tweedie_holds_at_its_ends():
 
 @pytest.mark.parametrize(
     ("loss", "bad", "domain"),
-    [(fb.losses.poisson(), -100, "y >= 0"), (fb.losses.gamma(), 0, "y > 0")],
+    [
+        (fb.losses.poisson(), -100, "y >= 0"),
+        (fb.losses.gamma(), 0, "y > 0"),
+        (POISSON, -100, "falls without end"),
+        (fb.Loss(lambda f, y: y * jnp.exp(-f) + f, link="log"), 0, "falls without end"),
+    ],
 )
 def test_one_bad_target_is_named(loss, bad, domain):
     with pytest.raises(ValueError, match=f"domain at row 2 .*{domain}"):

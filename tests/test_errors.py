@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pandas as pd
 import polars as pl
 import pytest
@@ -44,6 +45,10 @@ BAD_VALUES = [
     ({"y": but(Y > 0, 0) * 2, "loss": fb.losses.logistic()}, "domain at row .*0 <= y <= 1"),
     ({"loss": fb.losses.tweedie(2.5)}, "domain at row .*power of 2 or more"),
     ({"loss": fb.Loss(poisson, domain=lambda y: y < 99), "y": but(Y, 99)}, "domain at row 7"),
+    (
+        {"loss": fb.Loss(optax.sigmoid_binary_cross_entropy, "logit"), "y": but(Y > 0, 0) * 2 - 1},
+        "domain at row .*link='logit'",
+    ),
     ({"loss": where_trap}, f"gradient of loss is not finite.* at row {Y.argmin()} .*jnp.where"),
     ({"loss": lambda f, y: (f - jnp.log(y)) ** 2}, f"loss is not finite at row {Y.argmin()} "),
     ({"loss": lambda f, y: -poisson(f, y)}, "loss has no minimum.*negate"),

@@ -138,3 +138,8 @@ def test_new_numbers_and_new_lambdas_compile_nothing(compilations):
     fb.fit(X, y, fb.losses.tweedie(1), n_trees=300, learning_rate=0.3, **penalties)
     fb.fit(X, y, lambda f, y: jnp.exp(f) - y * f, n_trees=3, depth=5)
     assert compilations == []
+
+
+def test_a_target_beyond_the_link_is_accepted_where_its_loss_has_a_floor():
+    least_squares = fb.Loss(lambda f, y: (jnp.exp(f) - y) ** 2, link="log")
+    np.testing.assert_allclose(intercept(least_squares, np.array([-1.0, 0, 7])), np.log(2), 1e-5)

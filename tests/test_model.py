@@ -1,10 +1,12 @@
 import dataclasses
 import json
 import pickle
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from problems import coarse, policies
 
@@ -140,3 +142,13 @@ def test_newer_and_altered_files_are_refused(model, tmp_path):
         _rewrite(path, change)
         with pytest.raises(ValueError, match=message):
             fb.load(path)
+
+
+def test_a_file_of_format_1_opens_whole():
+    """The two files were written once, by the first release. Never write them again."""
+    folder = Path(__file__).parent / "files"
+    model = fb.load(folder / "format-1.fsb")
+    record = json.loads((folder / "format-1.json").read_text(encoding="utf-8"))
+    predicted = model.predict(pd.DataFrame(record["X"]), record["offset"])
+    np.testing.assert_allclose(predicted, record["predicted"], rtol=1e-5)
+    np.testing.assert_allclose(model.history.valid, record["valid"])

@@ -175,3 +175,12 @@ def test_a_dataset_does_not_share_memory_with_its_inputs():
     data = fb.prepare(X, y, fb.losses.squared_error(), weight=weight)
     y[:], weight[:] = 0, 0
     assert data.y.any() and data.weight.all()
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame, lambda X: pl.DataFrame({"0": X[:, 0]})])
+def test_codes_too_long_for_float64_stay_apart(wrap):
+    codes = 10**18 + np.arange(3)[:, None]
+    table = wrap(codes)
+    name = "0" if isinstance(table, pl.DataFrame) else 0
+    model = fb.fit(table, [1, 3, 2], categorical=[name], l2=0, depth=2)
+    np.testing.assert_allclose(model.predict(codes), [1, 3, 2], rtol=1e-4)

@@ -20,7 +20,7 @@ from fsboost.data.targets import check_offset_shape
 from fsboost.kernels import resolve_backend
 from fsboost.kernels.interface import Bins
 from fsboost.losses.baseline import Baseline, baseline
-from fsboost.losses.identity import link_of
+from fsboost.losses.probes import link_of
 from fsboost.losses.loss import Loss, as_loss
 from fsboost.losses.objective import Objective
 from fsboost.model.ensemble import Ensemble

@@ -145,7 +145,8 @@ class _Job:
             _joined([train_start, *(log.train for log in logs)]),
             _joined([valid_start, *(log.valid for log in logs)]),
         )
-        return assemble(data, self.loss, jax.device_put(origin.intercept), trees, history)
+        model = assemble(data, self.loss, jax.device_put(origin.intercept), trees, history)
+        return model if self.start is None else replace(model, link=model.link or self.start.link)
 
     def _catch_up(self, monitor: Monitor) -> tuple[Position, Reading]:
         """Where the rows stand before the first new tree, and the readings up to there."""

@@ -11,15 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 NUMBER = Real | Decimal
+LAST_EXACT = 2**53  # in float64
 SECOND = np.timedelta64(1, "s")
 
 
 class Numbers(NamedTuple):
     values: NDArray[np.floating]  # float32 or float64; NaN is missing
     kind: str = "numbers"  # or "dates" or "durations", in seconds
+    exact: NDArray | None = None  # integers that float64 rounds, in case they are levels
 
     def take(self, rows: NDArray) -> "Numbers":
-        return Numbers(self.values[rows], self.kind)
+        exact = None if self.exact is None else self.exact[rows]
+        return Numbers(self.values[rows], self.kind, exact)
 
 
 class Labels(NamedTuple):
@@ -54,8 +57,12 @@ def from_series(series: nw.Series, title: str) -> Column:
 def _from_numeric_series(series: nw.Series, title: str) -> Column:
     if series.dtype == nw.Unknown:  # such as Arrow's null type, or pandas' periods
         return _from_objects(*_factorize_objects(series.to_list(), title), title)
-    wide = series if series.dtype.is_float() else series.cast(nw.Float64)
-    return from_array(wide.to_numpy(), title)
+    if series.dtype.is_float():
+        return from_array(series.to_numpy(), title)
+    has_integers = series.dtype.is_integer() and len(series) > series.null_count()
+    if has_integers and max(int(series.max()), -int(series.min())) > LAST_EXACT:
+        return _from_objects(*_factorize_objects(series.to_list(), title), title)
+    return from_array(series.cast(nw.Float64).to_numpy(), title)
 
 
 def from_array(array: NDArray, title: str) -> Column:
@@ -68,15 +75,21 @@ def from_array(array: NDArray, title: str) -> Column:
             return _from_objects(*_factorize_objects(array.tolist(), title), title)
     if not np.can_cast(array.dtype, np.longdouble):
         raise _unusable(title, array.dtype)
-    return Numbers(array if array.dtype == np.float32 else array.astype(np.float64, copy=False))
+    values = array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
+    is_rounded = array.dtype.kind in "iu" and (abs(values) >= LAST_EXACT).any()
+    return Numbers(values, exact=array if is_rounded else None)
 
 
 def as_labels(column: Column) -> Labels:
     """Numbers become levels, as `categorical=` asks."""
     if isinstance(column, Labels):
         return column
-    values, codes = np.unique(column.values, return_inverse=True)
-    return Labels([_as_level(value) for value in values.tolist()], codes)
+    if column.exact is not None:
+        levels, codes = _factorize_objects(column.exact.tolist(), "")
+    else:
+        values, codes = np.unique(column.values, return_inverse=True)
+        levels = values.tolist()
+    return Labels([_as_level(level) for level in levels], codes)
 
 
 def as_numbers(column: Column) -> Numbers | None:
@@ -122,7 +135,7 @@ def _from_objects(levels: list[Any], codes: NDArray[np.integer], title: str) -> 
     present = [level for level in levels if level is not None]
     numbers = [level for level in present if isinstance(level, NUMBER | np.bool_)]
     if len(numbers) == len(present):
-        return Numbers(np.array(levels, np.float64)[codes])
+        return Numbers(np.array(levels, np.float64)[codes], exact=np.array(levels, object)[codes])
     if numbers:
         other = next(level for level in present if not isinstance(level, NUMBER | np.bool_))
         raise TypeError(

@@ -13,6 +13,9 @@ from fsboost.checks import refuse_rows
 from fsboost.data.columns import as_numbers, from_array, from_series
 from fsboost.data.table import Table, unmasked
 from fsboost.losses.loss import Loss
+from fsboost.losses.probes import unbounded_rows
+
+OUTSIDE = "y is outside the loss's domain"
 
 
 class Targets(NamedTuple):
@@ -56,13 +59,20 @@ def freeze_for(targets: Targets, loss: Loss) -> tuple[Targets, Loss]:
 
     Floats come first, as they cannot overflow; but a loss may index by y, or negate it.
     """
-    floats = jax.tree.map(lambda part: part.astype(float_type(), copy=False), targets.y)
+    y = jax.tree.map(lambda part: part.astype(float_type(), copy=False), targets.y)
     try:
-        return targets._replace(y=floats), loss.frozen(floats)
+        frozen = loss.frozen(y)
     except (TypeError, IndexError, AssertionError):  # chex asserts optax's argument types
         if all(part.dtype.kind == "f" for part in jax.tree.leaves(targets.y)):
             raise
-    return targets, loss.frozen(targets.y)
+        y, frozen = targets.y, loss.frozen(targets.y)
+    if loss.domain is None and (unbounded := unbounded_rows(frozen, y)) is not None:
+        remedy = (
+            f"With link={loss.link!r}, the loss of that y falls without end. Correct or drop such "
+            "rows, or if they are meant, say so with Loss(domain=...)."
+        )
+        refuse_rows(unbounded & (targets.weight > 0), OUTSIDE, remedy, y)
+    return targets._replace(y=y), frozen
 
 
 def conformed(targets: Targets, train: Targets) -> Targets:
@@ -115,7 +125,7 @@ def check_domain(loss: Loss, y: Any, counts: NDArray[np.bool_]) -> None:
     remedy = f"The loss needs {rule.strip().splitlines()[0]}. " if rule else ""
     remedy += "Correct or drop such rows, or choose another loss."
     values = y if isinstance(y, np.ndarray) else None
-    refuse_rows(~valid & counts, "y is outside the loss's domain", remedy, values)
+    refuse_rows(~valid & counts, OUTSIDE, remedy, values)
 
 
 def _is_array(node: Any) -> bool:

@@ -39,7 +39,7 @@ def xgboost_objective(loss: Any, name: str = "loss") -> XGBoostLoss:
     @functools.cache
     def frozen(row_shape: tuple[int, ...]) -> tuple[np.dtype, Any]:
         targets, traced = freeze_for(
-            Targets(np.zeros((1, *row_shape), np.int32), np.ones(1), None), loss
+            Targets(np.zeros((1, *row_shape), np.int32), np.zeros(1), None), loss
         )
         return targets.y.dtype, traced
 

@@ -33,8 +33,9 @@ def _checked_single(link: Any) -> Single:
         case ("interval", Real() as low, Real() as high) if low < high:
             return "interval", float(low), float(high)
     raise ValueError(
-        f"Unknown link {link!r}. Use 'identity', 'log', 'logit', 'half_logit', ('interval', low, high) with "
-        "low < high, a tuple of those with one per output, 'softmax' or 'ordered'."
+        f"Unknown link {link!r}. Use 'identity', 'log', 'logit', 'half_logit', "
+        "('interval', low, high) with low < high, "
+        "a tuple of those with one per output, 'softmax' or 'ordered'."
     )
 
 

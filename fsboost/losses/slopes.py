@@ -36,6 +36,7 @@ def slopes_at(objective: Objective, boost: Array, kappa: Array, method: str) -> 
     c = usable_curvature(h)
     sums = objective.kernels.moments(g, c, weight)
     first_order = (sums.flat_gradient > FLAT_SHARE * sums.abs_gradient) & (method != "newton")
+    kappa = jnp.where(kappa > 0, kappa, 1)  # from 0, no line search could scale it
     kappa = jnp.where(first_order, kappa, sums.curvature / sums.weight)
     c = jnp.where(first_order[:, None], kappa[:, None] * weight, c)
 
