@@ -56,7 +56,7 @@ def seed_of(seed: Any) -> int:
     return integer(seed, "seed", 0, 2**128)
 
 
-def refuse_rows(bad: np.ndarray, problem: str, remedy: str, values: Any = None) -> None:
+def refuse_rows(bad: Any, problem: str, remedy: str, values: Any = None) -> None:
     """Raise a ValueError that names the first of the `bad` rows, if there is one."""
     if bad.any():
         row, others = int(bad.argmax()), int(bad.sum()) - 1

@@ -56,9 +56,8 @@ def history_of(train: Reading, valid: Reading | None) -> History:
     """From stacked readings on the host."""
 
     def metric(name: str) -> History:
-        return History(
-            *(None if r is None else np.float64(r.metrics[name]) for r in (train, valid))
-        )
+        held_out = None if valid is None else np.asarray(valid.metrics[name], float)
+        return History(np.asarray(train.metrics[name], float), held_out)
 
     curves = _curve(train), None if valid is None else _curve(valid)
     return History(*curves, {name: metric(name) for name in train.metrics})

@@ -121,7 +121,12 @@ class _Job:
         position, train_start = self._catch_up(train)
         if old is not None and len(old.feature):
             kappa = np.asarray(old.kappa, float_type())[-1]
-            state = replace(state, round=np.int32(len(old.feature)), position=position, kappa=kappa)
+            state = replace(
+                state,
+                round=jax.device_put(np.int32(len(old.feature))),
+                position=position,
+                kappa=kappa,
+            )
 
         valid = watch = valid_start = None
         if held_out is not None:
@@ -183,7 +188,9 @@ def _frozen(metrics: Any, loss: Loss, targets: Targets) -> dict[str, Partial]:
     ):
         raise TypeError("metrics must be a dict from names to functions of (f, y).")
     return {
-        name: loss.freeze_like(getattr(metric, "fn", metric), targets.y, f"metrics[{name!r}]")
+        name: loss.freeze_like(
+            metric.fn if isinstance(metric, Loss) else metric, targets.y, f"metrics[{name!r}]"
+        )
         for name, metric in metrics.items()
     }
 

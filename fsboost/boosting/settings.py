@@ -114,7 +114,7 @@ def parse(given: Mapping[str, Any], outputs: int, rows: int) -> Settings:
         return number(default, name) if value is None else number(value, name, at_least=0)
 
     max_step, min_weight = amount("max_step"), amount("min_leaf_weight")
-    where = jnp.where if is_traced(max_step) else np.where
+    where: Any = jnp.where if is_traced(max_step) else np.where
     penalty = Penalty(
         l2=amount("l2", -1),
         l1=amount("l1"),

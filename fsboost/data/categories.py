@@ -110,7 +110,7 @@ def fit_levels(
     folds = 1 if len(levels) <= FEW_LEVELS else FOLDS
     cell = place if folds == 1 else _folds(weight, seed) * size + place
 
-    def summed(values: NDArray) -> NDArray[np.float64]:
+    def summed(values: NDArray) -> NDArray:
         return np.bincount(cell, values, folds * size).reshape(folds, size)
 
     g, c = (np.stack([summed(view) for view in views]) for views in (residuals.g, residuals.c))
@@ -157,7 +157,7 @@ def _folds(weight: NDArray, seed: int) -> NDArray[np.intp]:
     return folds
 
 
-def _rounded(values: NDArray[np.float64]) -> NDArray[np.float64]:
+def _rounded(values: NDArray) -> NDArray:
     """Values that differ only by rounding errors tie."""
     return np.round(values / (abs(values).max() or 1), 6)
 

@@ -10,7 +10,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
-NUMBER = Real | Decimal
+NUMBER = Real | Decimal | np.bool_
 LAST_EXACT = 2**53  # in float64
 SECOND = np.timedelta64(1, "s")
 
@@ -133,11 +133,11 @@ def _from_objects(levels: list[Any], codes: NDArray[np.integer], title: str) -> 
     """Python objects are numbers, dates or durations if all are, and otherwise labels."""
     levels = [None if _is_missing(level) else level for level in levels]
     present = [level for level in levels if level is not None]
-    numbers = [level for level in present if isinstance(level, NUMBER | np.bool_)]
+    numbers = [level for level in present if isinstance(level, NUMBER)]
     if len(numbers) == len(present):
         return Numbers(np.array(levels, np.float64)[codes], exact=np.array(levels, object)[codes])
     if numbers:
-        other = next(level for level in present if not isinstance(level, NUMBER | np.bool_))
+        other = next(level for level in present if not isinstance(level, NUMBER))
         raise TypeError(
             f"{title} mixes numbers, such as {numbers[0]!r}, with {other!r}. Convert it to "
             "numbers, with None where one is missing, or to text if it is a category."
@@ -157,9 +157,10 @@ def _as_level(item: Any) -> Hashable:
     """The form in which a level is matched and saved: 7 and 7.0 are one level."""
     if _is_missing(item):
         return None
-    if isinstance(item, NUMBER | np.bool_):
-        return int(item) if float(item).is_integer() else float(item)
-    return str(item)
+    is_number = isinstance(item, NUMBER)
+    if is_number and float(item).is_integer():
+        return int(item)
+    return float(item) if is_number else str(item)
 
 
 def _unusable(title: str, cause: Any) -> TypeError:

@@ -82,8 +82,10 @@ def prepare(
 
 
 def objective_of(targets: Targets, loss: Loss, backend: str) -> Objective:
-    arrays = jax.device_put(targets._replace(weight=targets.weight.astype(float_type())))
-    return Objective(loss, *arrays, backend)
+    y, weight, offset = jax.device_put(
+        (targets.y, targets.weight.astype(float_type()), targets.offset)
+    )
+    return Objective(loss, y, weight, offset, backend)
 
 
 def encode(

@@ -53,7 +53,7 @@ def xgboost_objective(loss: Any, name: str = "loss") -> XGBoostLoss:
         check_domain(loss, y, weight > 0)
         dtype, traced = frozen(y.shape[1:])
         scores = margin.reshape(rows, -1).T.astype(float_type())
-        return Objective(traced, y.astype(dtype), weight, None, "xla"), scores
+        return Objective(traced, y.astype(dtype), jax.device_put(weight), None, "xla"), scores
 
     def objective(margin: NDArray, data: Any) -> tuple[NDArray, NDArray]:
         g, h = (np.asarray(a).T.reshape(margin.shape) for a in _derivatives(*read(margin, data)))

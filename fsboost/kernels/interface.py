@@ -76,9 +76,9 @@ class Moments(NamedTuple):
     rows: Array  # how many have any weight
 
 
-def leaf_type(depth: int) -> type[np.unsignedinteger]:
+def leaf_type(depth: int) -> np.dtype:
     """The type of a leaf index, whose bit d says that the row went right at level d."""
-    return np.uint8 if depth <= 8 else np.uint16
+    return np.dtype(np.uint8 if depth <= 8 else np.uint16)
 
 
 class Backend(Protocol):

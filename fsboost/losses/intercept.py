@@ -40,7 +40,8 @@ def fit_intercept(objective: Objective) -> tuple[Array, Array]:
         return (idle < turns) & (turn < (3 if outputs == 1 else SWEEPS * turns))
 
     guess, loss = _first_guess(fixed)
-    intercept, *_ = jax.lax.while_loop(unfinished, improve, (guess, guess, *jnp.zeros(2, int)))
+    first = guess, guess, jnp.zeros((), int), jnp.zeros((), int)
+    intercept, *_ = jax.lax.while_loop(unfinished, improve, first)
     fall = loss - fixed.mean(fixed.losses(intercept[:, None]))
     return _at_minimum(objective, intercept), ~(fall > RUNAWAY * (1 + abs(loss)))
 

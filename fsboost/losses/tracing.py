@@ -20,12 +20,12 @@ class Program:
 
     fingerprint: tuple[Any, ...]
     jaxpr: Any = field(compare=False, repr=False)
-    result: Any = field(compare=False)  # the structure, shapes and types of what it returns
+    result: Any  # the structure of what it returns
 
     def __call__(self, constants: tuple[list[Any], list[Any]], *args: Any) -> Any:
         captured, bound = constants
         flat = jax.core.eval_jaxpr(self.jaxpr, captured, *bound, *jax.tree.leaves(args))
-        return jax.tree.structure(self.result).unflatten(flat)
+        return jax.tree.unflatten(self.result, flat)
 
 
 def as_partial(function: Any) -> Partial:
@@ -35,13 +35,14 @@ def as_partial(function: Any) -> Partial:
 def freeze(function: Callable[..., Any], *examples: Any, differentiated: bool = False) -> Partial:
     """Trace `function` on arguments shaped like `examples`. Its parameters stay traced."""
     bound, structure = jax.tree.flatten(as_partial(function))
-    closed, result = jax.make_jaxpr(
-        lambda bound, *args: structure.unflatten(bound)(*args), return_shape=True
-    )(bound, *examples)
+
+    def afresh(bound: list[Any], *args: Any) -> Any:  # JAX caches traces by function object
+        return jax.tree.unflatten(structure, bound)(*args)
+
+    closed, shapes = jax.make_jaxpr(afresh, return_shape=True)(bound, *examples)
+    result = jax.tree.structure(shapes)
     text, constants = str(closed.jaxpr), (list(closed.consts), bound)
-    program = Program(
-        (text, jax.tree.structure(result), *_embedded_arrays(closed.jaxpr)), closed.jaxpr, result
-    )
+    program = Program((text, *_embedded_arrays(closed.jaxpr)), closed.jaxpr, result)
     if differentiated and "custom_" in text:
         # A custom derivative rule is not in the text, and may read globals of its own.
         rule = jax.make_jaxpr(jax.jacrev(program, argnums=1))(constants, *examples)

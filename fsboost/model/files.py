@@ -129,12 +129,17 @@ def _check(
     intercept, trees = jax.tree.map(np.asarray, (intercept, trees))
     (count, depth), outputs, real = trees.feature.shape, intercept.size, trees.leaves.dtype
     _require(real in (np.float32, np.float64) and depth in range(1, 17), "its trees")
-    expected = Tree(
-        *[((count, depth), dtype) for dtype in (np.int32, np.int32, bool, np.float32)],  # type: ignore[arg-type]
-        *[((count, *shape), real) for shape in ((2**depth, outputs), (2**depth,), (outputs,))],  # type: ignore[arg-type]
-    )
+    expected = {
+        "feature": ((count, depth), np.int32),
+        "threshold": ((count, depth), np.int32),
+        "missing_right": ((count, depth), bool),
+        "gain": ((count, depth), np.float32),
+        "leaves": ((count, 2**depth, outputs), real),
+        "weight": ((count, 2**depth), real),
+        "kappa": ((count, outputs), real),
+    }
     for name, array in vars(trees).items():
-        _require((array.shape, array.dtype) == getattr(expected, name), f"trees.{name}")
+        _require((array.shape, array.dtype) == expected[name], f"trees.{name}")
     _require(((trees.feature >= -1) & (trees.feature < len(schema.columns))).all(), "trees.feature")
     _require(((trees.threshold >= 0) & (trees.threshold < BINS)).all(), "trees.threshold")
     _require(np.isfinite(trees.leaves).all(), "trees.leaves")

@@ -48,7 +48,9 @@ def grow(
         best = kernels.score(bins, level.histograms, limits)
         column = jnp.argmax(best.gain).astype(jnp.int32)
         gain, split = best.gain[column], Split(column, *(field[column] for field in best[1:]))
-        split, gain = choose((gain > 0) & (gain >= min_gain), (split, gain), (NO_SPLIT, 0))
+        split, gain = choose(
+            (gain > 0) & (gain >= min_gain), (split, gain), (NO_SPLIT, jnp.float32(0))
+        )
         chosen.append((split, gain))
         if remaining:
             level = kernels.deepen(bins, pairs, level, split)

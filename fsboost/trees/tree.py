@@ -1,7 +1,7 @@
 """An oblivious tree, and its value at binned rows."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -83,14 +83,10 @@ def deepened(trees: Tree, depth: int) -> Tree:
     """The same stacked trees, on the host, with idle levels added to reach `depth`."""
     extra = depth - trees.feature.shape[1]
 
-    def padded(array: Array, width: int, value: object = 0) -> np.ndarray:
-        return np.pad(array, [(0, 0), (0, width)], constant_values=value)  # type: ignore[call-overload]
+    def padded(array: Array, width: int, value: Any = 0) -> Any:
+        return np.pad(array, [(0, 0), (0, width)], constant_values=value)
 
-    splits = map(padded, trees.splits, [extra] * 3, NO_SPLIT)
-    return replace(
-        trees,
-        **dict(zip(Split._fields, splits, strict=True)),
-        gain=padded(trees.gain, extra),
-        leaves=np.tile(trees.leaves, (1, 2**extra, 1)),
-        weight=padded(trees.weight, 2**depth - trees.weight.shape[1]),
-    )
+    feature, threshold, missing_right = map(padded, trees.splits, [extra] * 3, NO_SPLIT)
+    leaves: Any = np.tile(trees.leaves, (1, 2**extra, 1))
+    gain, weight = padded(trees.gain, extra), padded(trees.weight, 2**depth - trees.weight.shape[1])
+    return Tree(feature, threshold, missing_right, gain, leaves, weight, trees.kappa)

@@ -82,7 +82,8 @@ def run(
     """Call `kernel` from JAX. `work`, roughly in cycles, decides how many threads take part."""
     hints = list(kernel.py_func.__annotations__.values())[1:-1]
     kinds, folded = [], 0
-    for position, (buffer, hint) in enumerate(zip([*inputs, *outputs], hints, strict=True)):
+    buffers: list[Array | ShapeDtypeStruct] = [*inputs, *outputs]
+    for position, (buffer, hint) in enumerate(zip(buffers, hints, strict=True)):
         is_folded = hint in (Pairs, Words, Doubles)
         dtype = np.dtype(hint.__metadata__[0] if is_folded else buffer.dtype)
         kinds.append(numba.types.Array(numba.from_dtype(dtype), buffer.ndim - is_folded, "C"))

@@ -109,7 +109,7 @@ def accumulate(
         for parent in range(n_parents):
             first, last = 0, picked.size
             if ends.size:
-                first, last = np.int64(ends[chunk, parent]), np.int64(ends[chunk, parent + 1])
+                first, last = ends[chunk, parent], ends[chunk, parent + 1]
             _add_segment(own[parent], words, picked[first:last], order[chunk][first:], width)
 
 

@@ -145,8 +145,8 @@ def _find_bins(
                     a, b = _halve(a, half, w, cuts), _halve(b, half, x, cuts)
                     c, d = _halve(c, half, y, cuts), _halve(d, half, z, cuts)
                 target[i], target[j], target[k], target[m] = a, b, c, d
-            for i in range(target.size):
-                target[i] = missing[column] if np.isnan(source[i]) else target[i] + 1
+            for row in range(target.size):
+                target[row] = missing[column] if np.isnan(source[row]) else target[row] + 1
 
 
 @inlined
@@ -176,7 +176,7 @@ def add_trees(
 
 
 @functools.cache
-def _add_trees_kernel(dtype: np.dtype, leaf: type) -> Any:
+def _add_trees_kernel(dtype: np.dtype, leaf: np.dtype) -> Any:
     outputs = _array(dtype, 2, writable=True), _array(leaf, 2, writable=True)
     inputs = [_array(kind, 2) for kind in (np.uint8, np.int32, np.int32, bool)]
     return _compile(_add_trees, *outputs, *inputs, _array(dtype, 3), *[numba.int64] * 2)

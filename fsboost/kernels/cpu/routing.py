@@ -85,7 +85,7 @@ def partition(
     for parent in range(n_parents):
         start, stop = 0, bins.size
         if spans.size:
-            start, stop = np.int64(spans[task, parent, 0]), np.int64(spans[task, parent, 1])
+            start, stop = spans[task, parent, 0], spans[task, parent, 1]
         source = order[task][start:stop]
         # Fill the span from both ends, by arithmetic: a branch would be missed half the time.
         low, high = np.uint64(start), np.uint64(stop) - one
