@@ -20,9 +20,9 @@ from fsboost.data.targets import check_offset_shape
 from fsboost.kernels import resolve_backend
 from fsboost.kernels.interface import Bins
 from fsboost.losses.baseline import Baseline, baseline
-from fsboost.losses.probes import link_of
 from fsboost.losses.loss import Loss, as_loss
 from fsboost.losses.objective import Objective
+from fsboost.losses.probes import link_of
 from fsboost.model.ensemble import Ensemble
 from fsboost.model.history import History
 from fsboost.trees.tree import Rows, Tree

@@ -24,9 +24,9 @@ from fsboost.kernels.cpu import host
 from fsboost.kernels.formulas import BINS
 from fsboost.kernels.interface import Bins
 from fsboost.losses.baseline import Baseline, baseline
-from fsboost.losses.probes import sample_of
 from fsboost.losses.loss import Loss, as_loss
 from fsboost.losses.objective import Objective
+from fsboost.losses.probes import sample_of
 from fsboost.trees.tree import Rows
 
 
