@@ -123,3 +123,12 @@ def test_many_levels_are_learned_without_leaking_the_target():
     assert 2 * model.history.train[-1] > 0.93 * error
     new = model.predict(pd.DataFrame({"level": ["new"], "id": ["new"]}))
     assert abs(new - effect.mean()) < 0.25
+
+
+def test_many_levels_keep_their_interactions():
+    rng = np.random.default_rng(0)
+    slope = rng.normal(size=50)
+    X = np.c_[rng.integers(50, size=2 * N), rng.normal(size=2 * N)]
+    mean = slope[X[:, 0].astype(int)] * X[:, 1]
+    model = fb.fit(X[:N], mean[:N] + rng.normal(0, 0.5, N), categorical=[0], n_trees=300)
+    assert np.mean((model.predict(X[N:]) - mean[N:]) ** 2) < 0.2 * mean.var()

@@ -61,7 +61,13 @@ BAD_VALUES = [
     ({"X": X[:0], "y": Y[:0]}, "at least one row"),
     ({"X": X[:, :0]}, "one column"),
     ({"X": FRAME.set_axis(list("aabc"), axis=1)}, "(?s)same name.*'a'"),
-    ({"X": FRAME, "y": pd.Series(Y)[::-1]}, r"y and X have different indexes.*to_numpy"),
+    ({"X": FRAME, "y": pd.Series(Y)[::-1]}, r"y has another index than X.*to_numpy"),
+    ({"y": pd.Series(Y), "weight": pd.Series(ONES)[::-1]}, "weight has another index"),
+    ({"valid": (X, Y, None, ONES)}, "In valid: .*offset= for the training rows"),
+    (
+        {"loss": fb.Loss(lambda f, y: -f[y], "softmax", 3), "y": 1 + (Y % 3).astype(int)},
+        r"domain at row \d+ \(3\)",
+    ),
     ({"X": FRAME, "categorical": ["e"]}, "categorical holds 'e'"),
     ({"valid": (X, Y[1:])}, "In valid: y has 599 rows"),
     ({"valid": (X[:, :3], Y)}, "In valid: X has 3 columns, but training had 4"),
@@ -95,6 +101,7 @@ BAD_TYPES = [
     ({"X": X.astype(complex)}, "Column 0 of X is not of a usable type"),
     ({"X": FRAME.assign(b=but(Y.astype(object), " "))}, "Column 'b' of X mixes numbers.*' '"),
     ({"X": FRAME.assign(b=[[1]] * ROWS)}, "Column 'b' of X is not of a usable type"),
+    ({"X": FRAME.assign(b=[pd.Timestamp(0), "n/a"] * 300)}, "mixes dates.*'n/a'"),
     ({"valid": [(X, Y)]}, "valid must be fsboost.Holdout"),
     ({"start": "model.fsb"}, "start must be an Ensemble"),
     ({"depth": 2.5}, "depth must be an integer"),
@@ -157,6 +164,8 @@ def test_predict_names_what_is_wrong():
         model.predict(frame.assign(a=pd.Timestamp("2020-01-01")))
     with pytest.raises(TypeError, match="Column 'c' of X had text for levels"):
         model.predict(FRAME)
+    with pytest.warns(UserWarning, match="Column 'c' of X has none of its training levels"):
+        model.predict(frame.assign(c=frame.c.str.upper()))
     with pytest.raises(ValueError, match="offset is missing at row 7"):
         model.predict(frame, but(ONES, np.nan))
     with pytest.raises(ValueError, match="binned for another model"):

@@ -98,6 +98,12 @@ def test_resuming_equals_one_longer_fit(loss, tmp_path):
     np.testing.assert_allclose(resumed.history.train, whole.history.train, rtol=1e-5)
 
 
+def test_the_default_loss_resumes_without_being_named():
+    X, y = coarse()
+    resumed = fb.fit(X, y, n_trees=2, start=fb.fit(X, y, fb.losses.squared_error(), n_trees=2))
+    assert_same_trees(resumed, fb.fit(X, y, n_trees=4), 1e-5)
+
+
 def test_a_schedule_sets_each_rounds_rate():
     X, y = coarse()
     model = fb.fit(X, y, n_trees=3, learning_rate=optax.piecewise_constant_schedule(0.1, {2: 0.0}))
@@ -117,7 +123,11 @@ def test_resuming_on_new_rows_at_another_depth_keeps_the_old_trees(depth):
     with pytest.raises(ValueError, match="pass offset="):
         fb.fit(X, y, POISSON, start=start)
     with pytest.raises(ValueError, match="start has link='log'"):
-        fb.fit(X, y, offset=offset, start=start)
+        fb.fit(X, y, fb.losses.squared_error(), offset=offset, start=start)
+    with pytest.raises(ValueError, match=r"'poisson_deviance'.*Pass loss= again"):
+        fb.fit(X, y, offset=offset, start=start, n_trees=1)
+    with pytest.raises(ValueError, match="Pass n_trees, or valid"):
+        fb.fit(X, y, POISSON, offset=offset, start=start)
 
 
 @pytest.mark.parametrize("method", ["auto", "newton", "gradient"])

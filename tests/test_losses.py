@@ -111,7 +111,7 @@ def test_captured_values_are_read_afresh_even_inside_jit_or_a_derivative_rule():
         def captured(f, y, array=array):
             return (f - y - jnp.sum(array)) ** 2
 
-        ruled = jax.custom_jvp(lambda f, y: jnp.zeros_like(f))
+        ruled = jax.custom_jvp(lambda f, y: jnp.ones_like(f))
         ruled.defjvps(lambda t, _, f, y, shift=shift: t * (f - y - shift), None)
         for loss in captured, jax.jit(captured), ruled:
             np.testing.assert_allclose(intercept(loss, y), 2 + shift, rtol=1e-5)

@@ -134,7 +134,7 @@ def test_newer_and_altered_files_are_refused(model, tmp_path):
     path = tmp_path / "model.npz"
     for change, message in [
         (lambda header, _: header.update(version=99), "version 99.*Upgrade"),
-        (lambda header, arrays: arrays[tree_array(header, "feature")].fill(4), "trees.feature"),
+        (lambda header, arrays: arrays[tree_array(header, "feature")].fill(99), "trees.feature"),
         (lambda header, arrays: arrays[tree_array(header, "leaves")].fill(np.nan), "trees.leaves"),
         (lambda _, arrays: arrays.update(array_0=np.array(print)), "damaged"),
     ]:

@@ -119,6 +119,9 @@ TIMES = {
     "polars durations": pl.from_arrow(pa.table({"t": DAYS})),
     "nanoseconds": pd.DataFrame({"t": DATES.as_unit("ns")}),
     "zoned": pd.DataFrame({"t": DATES.tz_localize("UTC").tz_convert("Asia/Tokyo")}),
+    "periods": pd.DataFrame({"t": DATES.to_period("D")}),
+    "numpy objects": pd.DataFrame({"t": pd.Series(list(DATES.to_numpy()), dtype=object)}),
+    "arrow nanoseconds": pa.table({"t": DATES.as_unit("ns") + pd.Timedelta(1, "ns")}),
     "date objects": pd.DataFrame({"t": DATES.date}),
     "arrow-backed dates": pd.DataFrame({"t": DATES}).convert_dtypes(dtype_backend="pyarrow"),
     "polars dates": pl.from_arrow(pa.table({"t": DATES})).cast(pl.Date),
@@ -162,7 +165,20 @@ def test_a_single_row_of_gaps_and_no_row_at_all(build):
     typed = pd.DataFrame({"age": [np.nan], "brand": [None], "town": ["new"], "garage": [np.nan]})
     gaps = build({name: [None] for name in FRAME})
     assert model.predict(gaps, 0.0) == model.predict(typed, 0.0)
-    assert model.predict(build({name: [] for name in FRAME}), 0.0).shape == (0,)
+    for empty in build({name: [] for name in FRAME}), FRAME[:0], POLARS[:0], ARROW[:0]:
+        assert model.predict(empty, 0.0).shape == (0,)
+
+
+@pytest.mark.parametrize("build", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_times_of_day_keep_their_order(build):
+    model = fb.fit(build({"t": [datetime.time(int(hour)) for hour in X[:, 0]]}), Y, n_trees=10)
+    later = model.predict(build({"t": [datetime.time(9), datetime.time(23, 30)]}))
+    assert later[0] == later[1] == fb.fit(X[:, :1], Y, n_trees=10).predict([[9]])[0]
+
+
+def test_fractional_levels_match_in_float32():
+    model = fb.fit(X / 10, Y, n_trees=10, categorical=np.int64(0))
+    np.testing.assert_array_equal(model.predict(np.float32(X / 10)), model.predict(X / 10))
 
 
 def test_one_row_and_one_class():

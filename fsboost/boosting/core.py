@@ -50,7 +50,9 @@ def boost(data: Dataset, loss: Any, *, n_trees: int, **settings: Any) -> Ensembl
     state = first_state(baseline(objective, given["intercept"]), given["optimizer"])
     state, trees, curve = _scan(state, objective, data.bins, parsed, integer(n_trees, "n_trees", 0))
     check_sound(state, objective)
-    return assemble(data, objective.loss, state.intercept, trees, History(curve))
+    return assemble(
+        data, objective.loss, as_loss(loss).name, state.intercept, trees, History(curve)
+    )
 
 
 def ensemble(data: Dataset, loss: Any, state: State, trees: Sequence[Tree] | Tree) -> Ensemble:
@@ -63,7 +65,7 @@ def ensemble(data: Dataset, loss: Any, state: State, trees: Sequence[Tree] | Tre
     check_sound(state, objective)
     monitor = Monitor(objective.around(state.intercept), Rows(data.bins.columns, None), {})
     history = History(replay(monitor, trees)[1].mean)
-    return assemble(data, objective.loss, state.intercept, trees, history)
+    return assemble(data, objective.loss, as_loss(loss).name, state.intercept, trees, history)
 
 
 @jax.jit
@@ -92,13 +94,14 @@ def first_state(start: Baseline, optimizer: Any) -> State:
 
 
 def assemble(
-    data: Dataset, loss: Loss, intercept: Array, trees: Tree, history: History
+    data: Dataset, loss: Loss, name: str, intercept: Array, trees: Tree, history: History
 ) -> Ensemble:
     return Ensemble(
         intercept.reshape(()) if loss.outputs == 1 else intercept,
         trees,
         history,
         data.schema,
+        name,
         link_of(loss, data.sample),
         None if loss.offset_to is None else tuple(loss.offset_to),
         needs_offset=data.offset is not None,

@@ -66,11 +66,18 @@ def fit(
         settings = _resuming(start, loss, offset, settings)
     given = with_defaults(settings, FIT_DEFAULTS)
     n_trees, patience = _rounds(given)
+    if start is not None and n_trees is None and valid is None:
+        raise ValueError(
+            "start may have seen any row that early stopping would hold out. Pass n_trees, or "
+            "valid with rows that it has not seen."
+        )
     table = read_table(X)
     targets, frozen = freeze_for(read_targets(table, loss, y, weight, offset), loss)
     parse(given, loss.outputs, table.n_rows)  # refuse a bad setting before any long work
     backend = resolve_backend(given["backend"])
-    job = _Job(frozen, _frozen(metrics, frozen, targets), backend, given, start, progress)
+    job = _Job(
+        frozen, loss.name, _frozen(metrics, frozen, targets), backend, given, start, progress
+    )
     held_out = None if valid is None else _read_valid(valid, loss, targets)
     everything = job.prepare(table, targets)
     if held_out is not None or n_trees is not None:
@@ -81,8 +88,7 @@ def fit(
         return job.grow(everything, None, SMALL_TABLE_TREES, None)
     kept, held = ((table.take(rows), targets.take(rows)) for rows in split)
     trial = job.grow(job.prepare(*kept), held, MOST_TREES, patience)
-    best = trial.n_trees - (0 if start is None else start.n_trees)
-    return replace(job.grow(everything, None, best, None), history=trial.history)
+    return replace(job.grow(everything, None, trial.n_trees, None), history=trial.history)
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,7 @@ class _Job:
     """What the runs of one `fit` share."""
 
     loss: Loss  # frozen
+    loss_name: str
     metrics: dict[str, Partial]
     backend: str
     given: Mapping[str, Any]
@@ -150,7 +157,9 @@ class _Job:
             _joined([train_start, *(log.train for log in logs)]),
             _joined([valid_start, *(log.valid for log in logs)]),
         )
-        model = assemble(data, self.loss, jax.device_put(origin.intercept), trees, history)
+        model = assemble(
+            data, self.loss, self.loss_name, jax.device_put(origin.intercept), trees, history
+        )
         return model if self.start is None else replace(model, link=model.link or self.start.link)
 
     def _catch_up(self, monitor: Monitor) -> tuple[Position, Reading]:
@@ -199,6 +208,11 @@ def _resuming(start: Any, loss: Loss, offset: Any, settings: dict[str, Any]) -> 
     """Check that `start` can go on with this loss, and return the settings to do so."""
     if not isinstance(start, Ensemble):
         raise TypeError(f"start must be an Ensemble, not {type(start).__name__}.")
+    if loss is SQUARED_ERROR and start.loss_name != loss.name:
+        raise ValueError(
+            f"start was fitted with the loss {start.loss_name!r}, which a model does not keep. "
+            "Pass loss= again."
+        )
     if start.intercept.size != loss.outputs:
         raise ValueError(f"start has {start.intercept.size} output(s), but loss {loss.outputs}.")
     if start.link is not None and loss.link not in (None, start.link):
@@ -220,6 +234,10 @@ def _read_valid(valid: Any, loss: Loss, train: Targets) -> tuple[Table, Targets]
             raise ValueError(
                 "the training rows have an offset, so these need one too. Pass "
                 "fsboost.Holdout(X, y, offset=...)."
+            )
+        if train.offset is None and offset is not None:
+            raise ValueError(
+                "these rows have an offset, so pass offset= for the training rows too."
             )
         table = read_table(X)
         return table, conformed(read_targets(table, loss, y, weight, offset), train)

@@ -1,8 +1,10 @@
 """Bins for a column of labels. A level's code is its own shrunken Newton step, sum g / sum c."""
 
 import functools
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +13,9 @@ from fsboost.data.columns import Column, Labels, Numbers, as_labels
 from fsboost.data.numeric import fit_numbers
 from fsboost.data.residuals import Residuals
 from fsboost.data.table import title
+from fsboost.kernels.formulas import BINS
 
-FEW_LEVELS = 32  # up to this many, each level keeps a bin of its own
+FEW_LEVELS = 32  # up to this many, levels are ordered by codes that have seen every row
 FOLDS = 5
 MOST_VIEWS = 16  # encodings of one column; the strongest are kept
 PRIOR_ROWS = 10  # the rows' worth of curvature that shrinks a code towards 0
@@ -43,6 +46,15 @@ class Levels:
                 f"so none would match. Convert it to {was}."
             )
         found = [self._positions.get(level, -1) for level in labels.levels]
+        known = sum(
+            level is not None and at >= 0 for level, at in zip(labels.levels, found, strict=True)
+        )
+        if self._kinds and not known and len(set(labels.levels) - {None}) > 1:
+            warnings.warn(
+                f"{title(self.name)} has none of its training levels, such as {self.levels[0]!r}, "
+                f"but others, such as {labels.levels[0]!r}. All rows count as an average level.",
+                stacklevel=2,
+            )
         return np.array(found, np.intp)[labels.codes]
 
 
@@ -101,8 +113,8 @@ class ManyLevels(Levels):
 
 def fit_levels(
     name: Hashable, column: Labels, weight: NDArray, residuals: Residuals, max_bins: int, seed: int
-) -> list[FewLevels] | list[ManyLevels]:
-    """One encoding for few levels. Many get one for each view, as no one code serves them all."""
+) -> list[FewLevels | ManyLevels]:
+    """One encoding for few levels. Many get one for each view, and a bin each if they fit."""
     used = np.flatnonzero(np.bincount(column.codes, weight))
     levels = tuple(dict.fromkeys(column.levels[code] for code in used))
     size = len(levels) + 1  # the last place takes the levels that have no weight
@@ -131,12 +143,20 @@ def fit_levels(
 
     others = 1 - np.eye(FOLDS)
     tables = np.concatenate([codes, _codes(others @ g, others @ c + prior)], axis=1)
-    encodings = []
+    encodings: list[FewLevels | ManyLevels] = []
     for table in tables[np.sort(np.argsort(-(scaled**2) @ shares)[:MOST_VIEWS])]:
         numbers = fit_numbers(name, Numbers(table[1:].ravel()), mass.ravel(), max_bins)
         bins = numbers.bin(Numbers(table.ravel())).reshape(table.shape)
         encodings.append(ManyLevels(name, levels, bins, seed))
+    if len(levels) < BINS:
+        # Interactions need a bin that stays the level's own. An order by name leaks no target.
+        order = sorted(range(len(levels)), key=lambda i: _by_name(levels[i]))
+        encodings.append(FewLevels(name, tuple(levels[i] for i in order), shares[order]))
     return encodings
+
+
+def _by_name(level: Any) -> tuple[bool, bool, Any]:
+    return level is None, isinstance(level, str), level
 
 
 def _codes(g: NDArray, stiffness: NDArray) -> NDArray[np.float64]:

@@ -38,14 +38,17 @@ Column = Numbers | Labels
 
 def from_series(series: nw.Series, title: str) -> Column:
     dtype = series.dtype
-    if dtype.is_numeric() or dtype in (nw.Boolean, nw.Unknown):
+    if dtype in (nw.Time, nw.Unknown):  # the latter as for Arrow's null type, or pandas' periods
+        return _from_objects(*_factorize_objects(series.to_list(), title), title)
+    if dtype.is_numeric() or dtype == nw.Boolean:
         return _from_numeric_series(series, title)
     if dtype == nw.Duration:
         return from_array(series.to_numpy(), title)
     if dtype in (nw.Date, nw.Datetime):
         if getattr(dtype, "time_zone", None):
             series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        return from_array(series.cast(nw.Datetime("us")).to_numpy(), title)
+        timestamps = series.cast(nw.Datetime("ms")) if dtype == nw.Date else series
+        return from_array(timestamps.to_numpy(), title)
     if dtype not in (nw.String, nw.Categorical, nw.Enum, nw.Object):
         raise _unusable(title, dtype)
     levels, codes = _factorize(series, title)
@@ -55,8 +58,6 @@ def from_series(series: nw.Series, title: str) -> Column:
 
 
 def _from_numeric_series(series: nw.Series, title: str) -> Column:
-    if series.dtype == nw.Unknown:  # such as Arrow's null type, or pandas' periods
-        return _from_objects(*_factorize_objects(series.to_list(), title), title)
     if series.dtype.is_float():
         return from_array(series.to_numpy(), title)
     has_integers = series.dtype.is_integer() and len(series) > series.null_count()
@@ -88,7 +89,10 @@ def as_labels(column: Column) -> Labels:
         levels, codes = _factorize_objects(column.exact.tolist(), "")
     else:
         values, codes = np.unique(column.values, return_inverse=True)
-        levels = values.tolist()
+        # By their shortest decimals, a float32's 0.1 and a float64's are one level.
+        levels = np.where(
+            values == values.round(), values, values.astype(str).astype(float)
+        ).tolist()
     return Labels([_as_level(level) for level in levels], codes)
 
 
@@ -117,7 +121,7 @@ def _factorize(series: nw.Series, title: str) -> tuple[list[Any], NDArray[np.int
     text = series.cast(nw.String)
     levels = text.unique().to_list()
     codes = text.replace_strict(levels, list(range(len(levels))), return_dtype=nw.Int64)
-    return levels, codes.to_numpy()
+    return levels, codes.to_numpy().astype(np.intp)
 
 
 def _factorize_objects(items: Sequence[Any], title: str) -> tuple[list[Any], NDArray[np.intp]]:
@@ -131,21 +135,39 @@ def _factorize_objects(items: Sequence[Any], title: str) -> tuple[list[Any], NDA
 
 def _from_objects(levels: list[Any], codes: NDArray[np.integer], title: str) -> Column:
     """Python objects are numbers, dates or durations if all are, and otherwise labels."""
-    levels = [None if _is_missing(level) else level for level in levels]
-    present = [level for level in levels if level is not None]
-    numbers = [level for level in present if isinstance(level, NUMBER)]
-    if len(numbers) == len(present):
-        return Numbers(np.array(levels, np.float64)[codes], exact=np.array(levels, object)[codes])
-    if numbers:
-        other = next(level for level in present if not isinstance(level, NUMBER))
+    levels = [_plain(level) for level in levels]
+    examples = {_kind_of(level): level for level in levels if level is not None}
+    if len(examples) > 1:
+        (kind, one), (_, other), *_ = sorted(examples.items(), key=lambda item: item[0])
         raise TypeError(
-            f"{title} mixes numbers, such as {numbers[0]!r}, with {other!r}. Convert it to "
-            "numbers, with None where one is missing, or to text if it is a category."
+            f"{title} mixes {kind}, such as {one!r}, with {other!r}. Convert it to {kind}, with "
+            "None where one is missing, or to text if it is a category."
         )
-    for kind, dtype in (datetime.date, "datetime64[us]"), (datetime.timedelta, "timedelta64[us]"):
-        if all(isinstance(level, kind) for level in present):
-            return from_array(np.array(levels, dtype)[codes], title)
+    match next(iter(examples), "numbers"):
+        case "numbers":
+            return Numbers(np.array(levels, float)[codes], exact=np.array(levels, object)[codes])
+        case "dates":
+            return from_array(np.array(levels, "datetime64[us]")[codes], title)
+        case "durations":
+            return from_array(np.array(levels, "timedelta64[us]")[codes], title)
     return Labels([_as_level(level) for level in levels], codes)
+
+
+def _plain(item: Any) -> Any:
+    """None if missing; a period is its start, and a time of day the time since midnight."""
+    if _is_missing(item):
+        return None
+    if isinstance(item, datetime.time):
+        return datetime.datetime.combine(datetime.date.min, item, None) - datetime.datetime.min
+    return getattr(item, "start_time", item)
+
+
+def _kind_of(item: Any) -> str:
+    if isinstance(item, datetime.timedelta | np.timedelta64):
+        return "durations"
+    if isinstance(item, datetime.date | np.datetime64):
+        return "dates"
+    return "numbers" if isinstance(item, NUMBER) else "text"
 
 
 def _is_missing(item: Any) -> bool:

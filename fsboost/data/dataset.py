@@ -134,7 +134,7 @@ def encode_like(table: Table, targets: Targets, objective: Objective, schema: Sc
 def _declared(categorical: Any, table: Table) -> set[Hashable]:
     if categorical is None:
         return set()
-    names = [categorical] if isinstance(categorical, str | int) else list(categorical)
+    names = [categorical] if np.isscalar(categorical) else list(categorical)
     for name in names:
         if isinstance(name, bool | np.bool_) or name not in table.names:
             expected = "names" if table.is_named else f"positions, 0 to {len(table.names) - 1}"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fsboost.data.categories import FEW_LEVELS, UNSEEN, FewLevels, ManyLevels
+from fsboost.data.categories import UNSEEN, FewLevels, ManyLevels
 from fsboost.data.numeric import NumberBins, padded
 from fsboost.data.table import Table
 from fsboost.kernels.cpu import host
@@ -109,7 +109,8 @@ class Schema:
     @functools.cached_property
     def shares(self) -> NDArray[np.float64]:
         """(F, bins): each level's share of the weight in the small categories, else 0."""
-        shares = np.zeros((len(self.columns), 1 + FEW_LEVELS))
+        width = max((self.columns[j].n_bins for j in self._small_categories), default=1)
+        shares = np.zeros((len(self.columns), width))
         for j, column in enumerate(self.columns):
             if isinstance(column, FewLevels):
                 shares[j, 1 : column.n_bins] = column.shares

@@ -1,17 +1,20 @@
 """The arrays that go with a table's rows: y, weight and offset."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import narwhals as nw
 import numpy as np
+from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from fsboost.arrays import float_type
 from fsboost.checks import refuse_rows
 from fsboost.data.columns import as_numbers, from_array, from_series
 from fsboost.data.table import Table, unmasked
+from fsboost.losses.domains import label
 from fsboost.losses.loss import Loss
 from fsboost.losses.probes import unbounded_rows
 
@@ -32,6 +35,10 @@ def read_targets(table: Table, loss: Loss, y: Any, weight: Any, offset: Any) -> 
     if table.n_rows == 0 or not table.names:
         shape = table.n_rows, len(table.names)
         raise ValueError(f"X needs at least one row and one column, but its shape is {shape}.")
+    if table.index is None:  # then the series must at least agree with each other
+        parts = [*jax.tree.leaves(y, is_leaf=_is_array), weight, offset]
+        indexes = (index for index in map(_index_of, parts) if index is not None)
+        table = replace(table, index=next(indexes, None))
     weight = _read_weight(weight, table)
     counts = weight > 0
     if offset is not None:
@@ -118,10 +125,13 @@ def _read_weight(weight: Any, table: Table) -> NDArray[np.float64]:
 
 
 def check_domain(loss: Loss, y: Any, counts: NDArray[np.bool_]) -> None:
-    if loss.domain is None:
+    domain = loss.domain
+    if domain is None and loss.link == "softmax" and isinstance(y, np.ndarray) and y.ndim == 1:
+        domain = Partial(label, loss.outputs)  # JAX would clamp an index past the last class
+    if domain is None:
         return
-    valid = np.asarray(jax.vmap(loss.domain)(y)).reshape(len(counts), -1).all(axis=1)
-    rule = getattr(loss.domain, "func", loss.domain).__doc__
+    valid = np.asarray(jax.vmap(domain)(y)).reshape(len(counts), -1).all(axis=1)
+    rule = getattr(domain, "func", domain).__doc__
     remedy = f"The loss needs {rule.strip().splitlines()[0]}. " if rule else ""
     remedy += "Correct or drop such rows, or choose another loss."
     values = y if isinstance(y, np.ndarray) else None
@@ -136,9 +146,8 @@ def _is_array(node: Any) -> bool:
 def _per_row(values: Any, name: str, n_rows: int, index_of_x: Any) -> NDArray:
     """Numbers, with one entry for each row of the table; a single column becomes a vector."""
     wrapped = nw.from_native(values, allow_series=True, pass_through=True)
-    index = None
+    index = _index_of(values)
     if isinstance(wrapped, nw.Series | nw.DataFrame):
-        index = nw.maybe_get_index(wrapped)
         parts = [wrapped] if isinstance(wrapped, nw.Series) else wrapped.iter_columns()
         array = np.stack([_numeric(part, name) for part in parts], axis=1)
     else:
@@ -150,10 +159,15 @@ def _per_row(values: Any, name: str, n_rows: int, index_of_x: Any) -> NDArray:
         raise ValueError(f"{name} {found}, but X has {n_rows:,}. Give one for each row.")
     if index is not None and index_of_x is not None and not index.equals(index_of_x):
         raise ValueError(
-            f"{name} and X have different indexes, so their rows may not match. Pass "
-            f"{name}.loc[X.index] to match by label, or {name}.to_numpy() to match by position."
+            f"{name} has another index than X or y, so their rows may not match. Reorder it "
+            f"with .loc to match by label, or pass {name}.to_numpy() to match by position."
         )
     return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def _index_of(values: Any) -> Any:
+    wrapped = nw.from_native(values, allow_series=True, pass_through=True)
+    return nw.maybe_get_index(wrapped) if isinstance(wrapped, nw.Series | nw.DataFrame) else None
 
 
 def _numeric(values: nw.Series | NDArray, name: str) -> NDArray:

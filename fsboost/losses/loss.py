@@ -77,6 +77,11 @@ class Loss:
         return self.fn(f, y)
 
     @property
+    def name(self) -> str:
+        function = getattr(self.fn, "func", self.fn)
+        return getattr(function, "__name__", "loss").strip("_")
+
+    @property
     def varying(self) -> tuple[int, ...]:
         """The outputs that the trees split for."""
         return tuple(k for k in range(self.outputs) if k not in self.constant)
@@ -120,6 +125,12 @@ class Loss:
                 f"{name} must be a JAX function: use jax.numpy in place of numpy or math, and "
                 "jnp.where in place of `if`, `min` or `max`."
             ) from error
+        except Exception as error:
+            error.add_note(
+                f"fsboost called {name} for one row, with f of shape {f.shape} and y of shape "
+                f"{jax.tree.map(jnp.shape, row)}. For a vector f, pass Loss(fn, outputs=K)."
+            )
+            raise
 
     def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         return [getattr(self, name) for name in FUNCTIONS], tuple(getattr(self, n) for n in FACTS)

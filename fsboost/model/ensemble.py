@@ -38,6 +38,7 @@ class Ensemble:
     trees: Tree  # stacked
     history: History
     schema: Schema = static()
+    loss_name: str = static()  # the function's
     link: Link | None = static()
     offset_to: tuple[int, ...] | None = static()
     needs_offset: bool = static()

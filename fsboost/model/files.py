@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from fsboost.data.categories import FEW_LEVELS, FOLDS, FewLevels, ManyLevels
+from fsboost.data.categories import FOLDS, FewLevels, ManyLevels
 from fsboost.data.numeric import NumberBins
 from fsboost.data.schema import Encoding, Schema
 from fsboost.kernels.formulas import BINS
@@ -121,6 +121,7 @@ def _check(
     trees: Any,
     history: History,
     schema: Schema,
+    loss_name: str,
     link: Any,
     offset_to: tuple[int, ...] | None,
     needs_offset: bool,
@@ -147,6 +148,7 @@ def _check(
     _require(link is None or checked_link(link, outputs) == link, "its link")
     _require(set(offset_to or ()) <= set(range(outputs)), "its offset")
     _require(isinstance(history, History) and isinstance(needs_offset, bool), "its header")
+    _require(isinstance(loss_name, str), "its header")
     _require(schema.columns and all(map(_is_sound, schema.columns)), "a column's bins")
 
 
@@ -157,7 +159,7 @@ def _is_sound(column: Encoding) -> Any:
         return ordered and column.n_bins <= BINS and column.missing_bin in range(column.n_bins)
     count = len(set(column.levels))
     if isinstance(column, FewLevels):
-        fits = column.shares.shape == (count,) and len(column.levels) == count <= FEW_LEVELS
+        fits = column.shares.shape == (count,) and len(column.levels) == count < BINS
         return fits and np.isclose(column.shares.sum(), 1)
     fits = column.bins.shape == (1 + FOLDS, count + 1) and len(column.levels) == count
     return fits and column.bins.dtype == np.uint8
