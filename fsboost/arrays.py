@@ -31,6 +31,19 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def numpy_for(tree: Any) -> Any:
+    """NumPy, which compiles nothing, unless something in `tree` is traced."""
+    return jax.numpy if is_traced(tree) else np
+
+
+def padded_to(size: int, array: Any, axis: int = 0, mode: Any = "edge") -> Any:
+    if array.shape[axis] == size:
+        return array
+    widths = [(0, 0)] * array.ndim
+    widths[axis] = 0, size - array.shape[axis]
+    return np.pad(array, widths, mode)
+
+
 def choose(condition: jax.Array, when_true: T, when_false: T) -> T:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(lambda a, b: jax.numpy.where(condition, a, b), when_true, when_false)

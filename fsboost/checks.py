@@ -1,6 +1,8 @@
 """Checks of single arguments, whose errors name the argument."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -45,6 +47,22 @@ def integer(value: Any, name: str, low: int, high: int = 2**31 - 1) -> int:
     if not low <= int(value) <= high:
         raise ValueError(f"{name} must be from {low} to {high:,}, not {value}.")
     return int(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+@contextmanager
+def errors_in(place: str) -> Iterator[None]:
+    """Start any error about bad input with where it was found."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(f"In {place}: {error}") from error
 
 
 def seed_of(seed: Any) -> int:

@@ -15,7 +15,7 @@ import fsboost as fb
 from fsboost import kernels
 from fsboost.kernels import cpu, xla
 from fsboost.kernels.cpu import abi
-from fsboost.kernels.interface import Limits, Split
+from fsboost.kernels.interface import Allowed, Limits, Split
 
 BOTH = pytest.mark.parametrize("backend", [cpu, xla], ids=["cpu", "xla"])
 
@@ -50,6 +50,13 @@ def test_backends_give_equal_histograms_that_count_every_row(rows, columns, chan
     feature = rng.integers(columns, size=depth, dtype=np.int32)
     threshold = rng.integers(0, np.diff(bins.starts)[feature], dtype=np.int32)
     splits = Split(feature, threshold, rng.random(depth) < 0.5)
+    outputs, zeros = max(1, channels - 1), np.zeros(columns, np.int32)
+    first = rng.integers(0, np.diff(bins.starts), dtype=np.int32)
+    stop = np.minimum(first + rng.integers(9, size=columns, dtype=np.int32), np.diff(bins.starts))
+    rules = [
+        Allowed(zeros, zeros + 256, np.zeros((columns, 0), np.float32)),
+        Allowed(first, stop, rng.integers(-1, 2, (columns, outputs)).astype(np.float32)),
+    ]
 
     @functools.partial(jax.jit, static_argnums=0)
     def grow(backend, bins, g, c, splits):
@@ -57,14 +64,16 @@ def test_backends_give_equal_histograms_that_count_every_row(rows, columns, chan
         levels = [backend.root(bins, pairs)]
         for split in zip(*splits, strict=True):
             levels.append(backend.deepen(bins, pairs, levels[-1], Split(*split)))
-        best = backend.score(bins, levels[1].histograms, _limits(max(1, channels - 1), 1e5))
+        limits = _limits(outputs, 1e5)
+        best = [backend.score(bins, levels[1].histograms, limits, rule) for rule in rules]
         histograms = [level.histograms for level in levels]
         return pairs, backend.assign(bins.columns, splits), histograms, best
 
     ours, reference = (grow(backend, bins, g, c, splits) for backend in (cpu, xla))
 
     jax.tree.map(np.testing.assert_array_equal, ours[:3], reference[:3])
-    np.testing.assert_allclose(ours[3].gain, reference[3].gain, rtol=1e-4, atol=1)
+    for one, other in zip(ours[3], reference[3], strict=True):
+        np.testing.assert_allclose(one.gain, other.gain, rtol=1e-4, atol=1)
     pairs, leaf, histograms, _ = jax.device_get(ours)
     counted = np.zeros((2**depth, 256, channels, 2), np.int64)
     np.add.at(counted, (leaf, np.asarray(bins.columns[-1])), pairs.swapaxes(0, 1))

@@ -12,7 +12,9 @@ from jax import Array
 
 from fsboost.arrays import float_type, is_traced
 from fsboost.boosting.curves import Monitor, replay
-from fsboost.boosting.round import State, advance
+from fsboost.boosting.dart import Dart
+from fsboost.boosting.round import State
+from fsboost.boosting.scheme import Boosting, Notes
 from fsboost.boosting.settings import CORE_DEFAULTS, Settings, parse, with_defaults
 from fsboost.checks import integer, refuse_rows
 from fsboost.data.dataset import Dataset
@@ -39,6 +41,8 @@ def step(state: State, data: Dataset, loss: Any, **settings: Any) -> tuple[State
     objective, _, parsed = _read(data, loss, settings)
     if (state.optimizer is None) != (parsed.optimizer is None):
         raise ValueError("Pass the same optimizer to init and to step.")
+    if parsed.dropout is not None:
+        raise ValueError("dropout rescales trees that step has handed out. Use boost or fit.")
     if state.position.boost.shape != (objective.loss.outputs, len(objective.weight)):
         raise ValueError("state is for other rows or outputs. Use init(data, loss) with these.")
     return _step(state, objective, data.bins, parsed)
@@ -47,12 +51,14 @@ def step(state: State, data: Dataset, loss: Any, **settings: Any) -> tuple[State
 def boost(data: Dataset, loss: Any, *, n_trees: int, **settings: Any) -> Ensemble:
     """Grow `n_trees` trees in one `lax.scan`."""
     objective, given, parsed = _read(data, loss, settings)
+    n_trees = integer(n_trees, "n_trees", 0)
+    scheme = Boosting() if parsed.dropout is None else Dart(max(1, n_trees))
     state = first_state(baseline(objective, given["intercept"]), given["optimizer"])
-    state, trees, curve = _scan(state, objective, data.bins, parsed, integer(n_trees, "n_trees", 0))
+    state, trees, curve, notes = _scan(scheme, state, objective, data.bins, parsed, n_trees)
     check_sound(state, objective)
-    return assemble(
-        data, objective.loss, as_loss(loss).name, state.intercept, trees, History(curve)
-    )
+    name = as_loss(loss).name
+    model = assemble(data, objective.loss, name, state.intercept, trees, History(curve))
+    return on_device(scheme.finish(model, notes, state, parsed))
 
 
 def ensemble(data: Dataset, loss: Any, state: State, trees: Sequence[Tree] | Tree) -> Ensemble:
@@ -72,19 +78,25 @@ def ensemble(data: Dataset, loss: Any, state: State, trees: Sequence[Tree] | Tre
 def _step(state: State, objective: Objective, bins: Bins, settings: Settings) -> tuple[State, Tree]:
     objective = objective.around(state.intercept)
     state = replace(state, position=objective.at(state.position.boost))
-    return advance(state, objective, bins, settings)
+    return Boosting().round(state, objective, bins, settings)[:2]
 
 
 @functools.partial(jax.jit, static_argnames="n_trees")
 def _scan(
-    state: State, objective: Objective, bins: Bins, settings: Settings, n_trees: int
-) -> tuple[State, Tree, Array]:
-    def round_(state: State, _: None) -> tuple[State, tuple[Tree, Array]]:
-        state, tree = advance(state, objective.around(state.intercept), bins, settings)
-        return state, (tree, state.loss)
+    scheme: Boosting,
+    state: State,
+    objective: Objective,
+    bins: Bins,
+    settings: Settings,
+    n_trees: int,
+) -> tuple[State, Tree, Array, Notes]:
+    def round_(state: State, _: None) -> tuple[State, tuple[Tree, Array, Notes]]:
+        state, tree, notes = scheme.round(state, objective.around(state.intercept), bins, settings)
+        return state, (tree, state.loss, notes)
 
-    last, (trees, losses) = jax.lax.scan(round_, state, length=n_trees)
-    return last, trees, jnp.append(state.loss, losses)
+    state = replace(state, memory=scheme.memory(state, settings))
+    last, (trees, losses, notes) = jax.lax.scan(round_, state, length=n_trees)
+    return last, trees, jnp.append(state.loss, losses), notes
 
 
 def first_state(start: Baseline, optimizer: Any) -> State:
@@ -94,7 +106,7 @@ def first_state(start: Baseline, optimizer: Any) -> State:
 
 
 def assemble(
-    data: Dataset, loss: Loss, name: str, intercept: Array, trees: Tree, history: History
+    data: Dataset, loss: Loss, name: str, intercept: Any, trees: Tree, history: History
 ) -> Ensemble:
     return Ensemble(
         intercept.reshape(()) if loss.outputs == 1 else intercept,
@@ -106,6 +118,11 @@ def assemble(
         None if loss.offset_to is None else tuple(loss.offset_to),
         needs_offset=data.offset is not None,
     )
+
+
+def on_device(model: Ensemble) -> Ensemble:
+    intercept, trees = jax.device_put((model.intercept, model.trees))
+    return replace(model, intercept=intercept, trees=trees)
 
 
 def check_sound(state: State, objective: Objective) -> None:
@@ -129,7 +146,8 @@ def _read(
 ) -> tuple[Objective, dict[str, Any], Settings]:
     given = with_defaults(settings, CORE_DEFAULTS)
     objective = _objective(data, loss, resolve_backend(given["backend"]))
-    return objective, given, parse(given, objective.loss.outputs, len(objective.weight))
+    parsed = parse(given, objective.loss.outputs, len(objective.weight))
+    return objective, given, parsed.on(data, objective.loss, given)
 
 
 def _objective(data: Dataset, loss: Any, backend: str) -> Objective:

@@ -24,9 +24,8 @@ class Monitor(NamedTuple):
     rows: Rows
     metrics: dict[str, Partial]  # frozen
 
-    def follow(self, position: Position, tree: Tree) -> Position:
-        boost = position.boost + values_at(tree, self.rows, self.objective.kernels)
-        return self.objective.at(boost, position)
+    def values(self, tree: Tree) -> Array:
+        return values_at(tree, self.rows, self.objective.kernels)
 
     def read(self, position: Position) -> Reading:
         def mean(metric: Partial) -> Array:
@@ -41,7 +40,7 @@ def replay(monitor: Monitor, trees: Tree | None) -> tuple[Position, Reading]:
     """The position after stacked trees, and the readings after 0, 1, ... of them."""
 
     def add(position: Position, tree: Tree) -> tuple[Position, Reading]:
-        position = monitor.follow(position, tree)
+        position = monitor.objective.at(position.boost + monitor.values(tree), position)
         return position, monitor.read(position)
 
     position = monitor.objective.origin()
@@ -59,11 +58,11 @@ def history_of(train: Reading, valid: Reading | None) -> History:
         held_out = None if valid is None else np.asarray(valid.metrics[name], float)
         return History(np.asarray(train.metrics[name], float), held_out)
 
-    curves = _curve(train), None if valid is None else _curve(valid)
+    curves = curve_of(train), None if valid is None else curve_of(valid)
     return History(*curves, {name: metric(name) for name in train.metrics})
 
 
-def _curve(readings: Any) -> NDArray[np.float64]:
+def curve_of(readings: Any) -> NDArray[np.float64]:
     """Sum the changes outwards from the mean nearest 0: both are finer than the other means."""
     means, changes = readings.mean.astype(np.float64), readings.change.astype(np.float64)
     if not np.isfinite(changes).all():

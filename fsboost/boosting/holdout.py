@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fsboost.data.targets import Targets
+from fsboost.checks import errors_in
+from fsboost.data.table import Table, read_table
+from fsboost.data.targets import Targets, conformed, read_targets
+from fsboost.losses.loss import Loss
 
 HELD_OUT = 0.15
 LEAST_ROWS = 200  # with fewer, the held-out loss is too noisy to choose a round by
@@ -28,6 +31,22 @@ def as_holdout(valid: Any) -> Holdout:
             f"order, not this {type(valid).__name__}."
         )
     return Holdout(*valid)
+
+
+def read_valid(valid: Any, loss: Loss, train: Targets) -> tuple[Table, Targets]:
+    X, y, weight, offset = as_holdout(valid)
+    with errors_in("valid"):
+        if train.offset is not None and offset is None:
+            raise ValueError(
+                "the training rows have an offset, so these need one too. Pass "
+                "fsboost.Holdout(X, y, offset=...)."
+            )
+        if train.offset is None and offset is not None:
+            raise ValueError(
+                "these rows have an offset, so pass offset= for the training rows too."
+            )
+        table = read_table(X)
+        return table, conformed(read_targets(table, loss, y, weight, offset), train)
 
 
 def split_rows(targets: Targets, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]] | None:

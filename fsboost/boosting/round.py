@@ -1,5 +1,6 @@
 """One round of boosting: Algorithm 10.3 of The Elements of Statistical Learning."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from fsboost.boosting import guard
+from fsboost.boosting.rules import allowed
 from fsboost.boosting.settings import Settings, check_size
 from fsboost.boosting.values import leaf_values
 from fsboost.kernels.interface import Bins
 from fsboost.losses.objective import Objective, Position
 from fsboost.losses.slopes import Slopes, slopes_at, smoothed_gradient
-from fsboost.trees.grow import grow
-from fsboost.trees.leaves import sum_by_leaf
+from fsboost.trees.grow import Penalty, Regions, grow
+from fsboost.trees.leaves import Sums, sum_by_leaf
+from fsboost.trees.monotone import in_order
 from fsboost.trees.tree import Tree, look_up
 
 
@@ -29,6 +32,7 @@ class State:
     kappa: Array  # (K,): the curvature to assume where the loss shows none
     optimizer: Any  # its state
     sound: Array  # false once a gradient or the loss has not been finite
+    memory: Any = None  # what DART and forests keep of earlier trees
 
     @property
     def loss(self) -> Array:
@@ -49,15 +53,16 @@ def advance(
 
     # (b) Fit a tree to them, giving the terminal regions R.
     target = _target(state, objective, r, pushed, settings.method)
-    R = grow(kernels, bins, target, weight, penalty, objective.loss.varying, settings.depth)
+    R = regions(state, objective, bins, target, penalty, settings)
 
     # (c) In each region, the value gamma that minimises the loss.
     sums = sum_by_leaf(kernels, r, weight, R.leaf, settings.depth)
     problem = guard.Problem(objective, f, R.leaf, sums, penalty)
-    gamma, kappa = leaf_values(problem, r, pushed, settings.method)
+    gamma, kappa = leaf_values(problem, r, pushed, settings)
 
     # (d) Update f by nu times gamma.
     leaves = (settings.learning_rate(state.round) * gamma).astype(gamma.dtype)
+    leaves = constrained(leaves, R, sums, penalty, settings)
     if settings.method == "newton":
         f = objective.at(f.boost + look_up(leaves, R.leaf), f)
     else:
@@ -66,8 +71,32 @@ def advance(
     if settings.method == "auto":  # near kinks, the exact gradient's short steps would inflate it
         kappa = jnp.where(_smooths(state), kappa, r.kappa)
     sound = state.sound & jnp.isfinite(f.mean) & jnp.isfinite(r.abs_gradient).all()
-    state = State(state.round + 1, state.intercept, f, kappa, optimizer, sound)
+    state = State(state.round + 1, state.intercept, f, kappa, optimizer, sound, state.memory)
     return state, Tree(*R.splits, R.gain, leaves, sums.weight[:, 0], kappa)
+
+
+def regions(
+    state: State,
+    objective: Objective,
+    bins: Bins,
+    slopes: Slopes,
+    penalty: Penalty,
+    settings: Settings,
+) -> Regions:
+    rules = functools.partial(allowed, settings.sampling, settings.constraints, bins, state.round)
+    weight, outputs = objective.weight, objective.loss.varying
+    return grow(objective.kernels, bins, slopes, weight, penalty, outputs, settings.depth, rules)
+
+
+def constrained(
+    leaves: Array, tree: Regions, sums: Sums, penalty: Penalty, settings: Settings
+) -> Array:
+    """The nearest monotone leaves. All that follows this may only scale them."""
+    if settings.constraints.signs is None:
+        return leaves
+    stiffness = jnp.where(sums.weight > 0, sums.h + penalty.l2, 0)
+    finite = jnp.where(jnp.isfinite(leaves), leaves, 0)
+    return in_order(finite, stiffness, tree.splits.feature, settings.constraints.signs)
 
 
 def _optimized(

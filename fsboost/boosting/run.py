@@ -1,144 +1,99 @@
-"""Runs rounds in chunks: one compilation serves any number of trees, and the host stays alert."""
+"""One model's rounds, grown in chunks so that the host stays alert."""
 
 import sys
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from tqdm.auto import tqdm
 
-from fsboost.boosting.core import check_sound
-from fsboost.boosting.curves import Monitor, Reading
-from fsboost.boosting.round import State, advance
+from fsboost.boosting.chunk import CHUNK_TREES, Log, Setup, compiled_for
+from fsboost.boosting.core import assemble, check_sound, on_device
+from fsboost.boosting.curves import Reading, history_of
+from fsboost.boosting.scheme import Boosting
 from fsboost.boosting.settings import Settings
-from fsboost.kernels.interface import Bins
-from fsboost.losses.objective import Position
-from fsboost.trees.tree import Tree
+from fsboost.boosting.stage import Stage
+from fsboost.model.ensemble import Ensemble
+from fsboost.trees.tree import deepened
 
-CHUNK_TREES = 256  # at most
 CHUNK_SECONDS = 0.7  # the aim: Ctrl-C and the progress bar wait for a chunk to end
+FIRST_CHUNK_SCORES = 100_000  # rows x outputs x rounds that even a costly loss does in that time
 QUIET_SECONDS = 2.0  # a shorter fit shows no progress bar unless asked to
+NEVER = 2**31 - 1
 
 
-class Watch(NamedTuple):
-    """The validation rows, and the best round so far."""
+class Run:
+    def __init__(self, stage: Stage, scheme: Boosting, settings: Settings, optimizer: Any) -> None:
+        self.stage, self.scheme, self.settings = stage, scheme, settings
+        self.setup = Setup(stage.train, stage.valid, stage.data.bins, scheme, settings)
+        moments = None if optimizer is None else optimizer.init(stage.state.position.boost)
+        memory = scheme.memory(stage.state, settings)
+        self.state = replace(stage.state, optimizer=moments, memory=memory)
+        self.watch, self.grown = stage.watch, 0
+        self._logs: list[Log] = []  # on the host
+        self._chunk = compiled_for(self.setup, self.state, self.watch, np.int32(0), np.int32(0))
+        size = stage.state.position.boost.size + (stage.data.bins.slots << settings.depth) // 1000
+        self._set_pace(FIRST_CHUNK_SCORES / size)
 
-    position: Position
-    best_round: Array
-    best_mean: Array
-    excess: Array  # of the mean over the best, as a sum of fine changes
+    def _set_pace(self, trees: float) -> None:
+        self.pace = int(min(max(trees, 1), CHUNK_TREES))
+
+    def extend(self, length: int, patience: int = NEVER) -> int:
+        """Grow one chunk, of at most `pace` trees. Return how many there were."""
+        began, limits = time.perf_counter(), (np.int32(length), np.int32(patience))
+        self.state, self.watch, count, log = self._chunk(
+            self.setup, self.state, self.watch, *limits
+        )
+        count = int(count)
+        self._logs.append(jax.tree.map(lambda array: np.asarray(array)[:count].copy(), log))
+        check_sound(self.state, self.stage.train.objective)
+        self._set_pace(CHUNK_SECONDS * count / (time.perf_counter() - began))
+        self.grown += count
+        return count
+
+    def grow(self, n_trees: int, patience: int | None, progress: bool | None) -> Ensemble:
+        """Grow `n_trees`, or stop `patience` rounds after the best and cut the model there."""
+        may_stop = self.watch is not None and patience is not None
+        with progress_bar(progress, None if may_stop else n_trees) as bar:
+            while True:
+                wanted = min(self.pace, n_trees - self.grown)
+                count = self.extend(wanted, patience or NEVER)
+                if self.watch is not None:
+                    best = float(self.watch.best_mean)
+                    bar.set_postfix_str(f"best validation loss {best:.6g}", refresh=False)
+                bar.update(count)
+                if count < wanted or self.grown == n_trees:
+                    return self.model(
+                        int(self.watch.best_round) if self.watch and may_stop else None
+                    )
+
+    def readings(self, rows: str) -> Reading:
+        """Of the "train" or the "valid" rows, from no trees on."""
+        return _joined([self.stage.readings[rows], *(getattr(log, rows) for log in self._logs)])
+
+    def model(self, n_trees: int | None) -> Ensemble:
+        """With the first trees, or with all."""
+        stage, parts = self.stage, [log.trees for log in self._logs]
+        if stage.old_trees is not None:
+            depth = max(self.settings.depth, stage.old_trees.feature.shape[1])
+            parts = [deepened(part, depth) for part in (stage.old_trees, *parts)]
+        trees = jax.tree.map(lambda array: array[:n_trees], _joined(parts))
+        history = history_of(self.readings("train"), self.readings("valid"))
+        loss, intercept = stage.train.objective.loss, np.asarray(self.state.intercept)
+        model = assemble(stage.data, loss, stage.loss_name, intercept, trees, history)
+        notes = _joined([log.notes for log in self._logs])
+        return on_device(self.scheme.finish(model, notes, self.state, self.settings))
 
 
-class Log(NamedTuple):
-    """What rounds leave behind; stacked, one entry for each."""
-
-    trees: Tree
-    train: Reading
-    valid: Reading | None
+def _joined(parts: list[Any]) -> Any:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
-def run(
-    state: State,
-    watch: Watch | None,
-    train: Monitor,
-    valid: Monitor | None,
-    bins: Bins,
-    settings: Settings,
-    *,
-    n_trees: int,
-    patience: int | None,
-    progress: bool | None,
-) -> tuple[Watch | None, list[Log]]:
-    """Grow `n_trees` more, or stop `patience` rounds after the best. The logs are on the host."""
-    logs: list[Log] = []
-    grown, length, chunk = 0, 1, None
-    limit = np.int32(2**31 - 1 if patience is None else patience)
-    may_stop = watch is not None and patience is not None
-    with _bar(progress, None if may_stop else n_trees) as bar:
-        while True:
-            wanted = min(length, n_trees - grown)
-            arguments = state, watch, train, valid, bins, settings, np.int32(wanted), limit
-            chunk = chunk or _interruptibly(_chunk.lower(*arguments).compile)
-            began = time.perf_counter()
-            state, watch, count, log = chunk(*arguments)
-            count = int(count)
-            logs.append(jax.tree.map(lambda array, n=count: np.asarray(array)[:n], log))
-            check_sound(state, train.objective)
-            grown += count
-            if watch is not None:
-                bar.set_postfix_str(f"best validation loss {float(watch.best_mean):.6g}", False)
-            bar.update(count)
-            if count < wanted or grown == n_trees:
-                return watch, logs
-            fitting = CHUNK_SECONDS * count / (time.perf_counter() - began)
-            length = int(np.clip(fitting, 1, CHUNK_TREES))
-
-
-def _interruptibly(compile_: Callable[[], Any]) -> Any:
-    """XLA takes seconds to compile and ignores Ctrl-C, so wait for it from another thread."""
-    pool = ThreadPoolExecutor(1)
-    compiled = pool.submit(compile_)
-    pool.shutdown(wait=False)
-    return compiled.result()
-
-
-def _bar(progress: bool | None, total: int | None) -> Any:
+def progress_bar(progress: bool | None, total: int | None) -> Any:
     watched = (sys.stderr is not None and sys.stderr.isatty()) or "ipykernel" in sys.modules
     shown = watched if progress is None else progress
     return tqdm(
         total=total, unit=" trees", disable=not shown, delay=0 if progress else QUIET_SECONDS
-    )
-
-
-@jax.jit
-def _chunk(
-    state: State,
-    watch: Watch | None,
-    train: Monitor,
-    valid: Monitor | None,
-    bins: Bins,
-    settings: Settings,
-    length: Array,
-    patience: Array,
-) -> tuple[State, Watch | None, Array, Log]:
-    """Unlike a scan, this loop can end after any round, so early stopping wastes no tree."""
-
-    def round_(state: State, watch: Watch | None) -> tuple[State, Watch | None, Log]:
-        state, tree = advance(state, train.objective, bins, settings)
-        if valid is None or watch is None:
-            return state, None, Log(tree, train.read(state.position), None)
-        watch = _updated(watch, valid.follow(watch.position, tree), state.round)
-        return state, watch, Log(tree, train.read(state.position), valid.read(watch.position))
-
-    def unfinished(carry: tuple[State, Watch | None, Array, Log]) -> Array:
-        state, watch, count, _ = carry
-        hopeful = watch is None or state.round - watch.best_round < patience
-        return (count < length) & state.sound & hopeful
-
-    def record(carry: tuple[State, Watch | None, Array, Log]) -> Any:
-        state, watch, count, log = carry
-        state, watch, entry = traced_once(state, watch)
-        return state, watch, count + 1, jax.tree.map(lambda a, b: a.at[count].set(b), log, entry)
-
-    traced_once = jax.jit(round_)
-    entry = traced_once.eval_shape(state, watch)[2]
-    empty = jax.tree.map(lambda leaf: jnp.zeros((CHUNK_TREES, *leaf.shape), leaf.dtype), entry)
-    return jax.lax.while_loop(unfinished, record, (state, watch, jnp.int32(0), empty))
-
-
-def _updated(watch: Watch, position: Position, round_: Array) -> Watch:
-    excess = watch.excess + position.change
-    # After a round whose loss was not finite, there is no change to add.
-    excess = jnp.where(jnp.isfinite(excess), excess, position.mean - watch.best_mean)
-    better = (excess < 0) & jnp.isfinite(excess)
-    return Watch(
-        position,
-        jnp.where(better, round_, watch.best_round),
-        jnp.where(better, position.mean, watch.best_mean),
-        jnp.where(better, 0, excess),
     )

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -12,8 +12,11 @@ import optax
 from jax import Array, ShapeDtypeStruct
 from jax.tree_util import Partial
 
-from fsboost.arrays import float_type, is_traced, static
+from fsboost.arrays import float_type, is_traced, numpy_for, static
+from fsboost.boosting.constraints import Constraints, read_constraints
+from fsboost.boosting.sampling import Sampling, key_of
 from fsboost.checks import integer, number
+from fsboost.data.dataset import Dataset
 from fsboost.kernels.formulas import BINS
 from fsboost.kernels.interface import Bins
 from fsboost.losses.loss import Loss
@@ -35,6 +38,12 @@ CORE_DEFAULTS = {
     "min_leaf_curvature": 0,
     "min_leaf_weight": 0,
     "max_step": None,
+    "subsample": 1,
+    "colsample": 1,
+    "colsample_level": 1,
+    "dropout": 0,
+    "monotone": None,
+    "interactions": None,
     "optimizer": None,
     "intercept": None,
     "seed": 0,
@@ -57,6 +66,12 @@ OTHER_NAMES = {
     "min_leaf_curvature": "min_child_weight min_sum_hessian_in_leaf",
     "min_leaf_weight": "min_data_in_leaf min_child_samples min_samples_leaf",
     "max_step": "max_delta_step",
+    "subsample": "bagging_fraction max_samples",
+    "colsample": "colsample_bytree feature_fraction",
+    "colsample_level": "colsample_bylevel colsample_bynode max_features rsm",
+    "dropout": "rate_drop drop_rate",
+    "monotone": "monotone_constraints monotonic_cst",
+    "interactions": "interaction_constraints interaction_cst",
     "max_bins": "max_bin border_count",
     "patience": "early_stopping_rounds early_stopping_round n_iter_no_change",
     "intercept": "base_score",
@@ -66,6 +81,7 @@ OTHER_NAMES = {
     "weight": "sample_weight weights",
     "offset": "base_margin init_score exposure",
     "valid": "eval_set evals valid_sets",
+    "folds": "nfold n_splits cv",
     "start": "xgb_model init_model warm_start",
     "metrics": "eval_metric metric feval",
     "progress": "verbose verbosity",
@@ -80,8 +96,21 @@ class Settings:
     learning_rate: Partial  # a function of the round
     penalty: Penalty  # with a negative l2 for the default
     optimizer: Partial | None  # (gradient, state, scores) -> (update, state)
+    sampling: Sampling
+    dropout: Any  # None when off
+    constraints: Constraints
     depth: int = static()
     method: str = static()
+    exact: bool = static()  # whether each leaf's line search goes on to the very minimum
+
+    def on(self, data: Dataset, loss: Loss, given: Mapping[str, Any]) -> "Settings":
+        """Add what depends on the table."""
+        sampling = self.sampling.over(data.weight)
+        constraints = read_constraints(given, data.schema, loss)
+        by_column = sampling.colsample, sampling.colsample_level, constraints.groups
+        if any(rule is not None for rule in by_column):
+            constraints = constraints._replace(owner=data.schema.owner)
+        return replace(self, sampling=sampling, constraints=constraints)
 
     def penalty_for(self, unit: Array) -> Penalty:
         l2 = self.penalty.l2
@@ -113,22 +142,31 @@ def parse(given: Mapping[str, Any], outputs: int, rows: int) -> Settings:
         value = given[name]
         return number(default, name) if value is None else number(value, name, at_least=0)
 
-    max_step, min_weight = amount("max_step"), amount("min_leaf_weight")
-    where: Any = jnp.where if is_traced(max_step) else np.where
+    def unless(idle: float, value: Any) -> Any:
+        return None if not is_traced(value) and value == idle else value
+
+    def share(name: str) -> Any:
+        return unless(1, number(given[name], name, above=0, at_most=1))
+
+    max_step = amount("max_step")
     penalty = Penalty(
         l2=amount("l2", -1),
         l1=amount("l1"),
-        max_step=where(max_step > 0, max_step, np.inf),
+        max_step=numpy_for(max_step).where(max_step > 0, max_step, np.inf),
         min_gain=amount("min_gain"),
         min_curvature=amount("min_leaf_curvature"),
-        min_weight=min_weight if is_traced(min_weight) or min_weight > 0 else None,
+        min_weight=unless(0, amount("min_leaf_weight")),
     )
     return Settings(
         _schedule(given["learning_rate"]),
         penalty,
         _frozen_update(given["optimizer"], ShapeDtypeStruct((outputs, rows), float_type())),
+        Sampling(key_of(given["seed"]), *map(share, ("subsample", "colsample", "colsample_level"))),
+        unless(0, number(given["dropout"], "dropout", at_least=0, at_most=1)),
+        Constraints(),
         integer(given["depth"], "depth", 1, MAX_DEPTH),
         given["method"],
+        exact=given["method"] == "gradient",
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 from fsboost.boosting.guard import Problem, multipliers, remeasured
+from fsboost.boosting.settings import Settings
 from fsboost.losses.intercept import PLATEAU
 from fsboost.losses.line_search import NOISE
 from fsboost.losses.objective import raw_scores
@@ -16,7 +17,7 @@ RIDGE_EIGENVALUE = 1e-4  # all rows together determine a far thinner hessian tha
 
 
 def leaf_values(
-    problem: Problem, slopes: Slopes, pushed: Array | None, method: str
+    problem: Problem, slopes: Slopes, pushed: Array | None, settings: Settings
 ) -> tuple[Array, Array]:
     """Return the (L, K) values, and kappa as the line search has measured it.
 
@@ -24,6 +25,7 @@ def leaf_values(
     line search still sees the plain step, or it would undo the momentum.
     """
     objective, penalty, loss = problem.objective, problem.penalty, problem.objective.loss
+    method = settings.method
     varying = jnp.array(np.isin(np.arange(loss.outputs), loss.varying))
     plain = sums = only(problem.sums, varying, varying & ~slopes.first_order)
     if pushed is not None:
@@ -34,7 +36,7 @@ def leaf_values(
     if method != "newton":
         searched = slopes.first_order & varying
         plain_step = step if pushed is None else joint_step(plain, penalty)
-        t = multipliers(problem._replace(sums=plain), plain_step, searched, method == "gradient")
+        t = multipliers(problem._replace(sums=plain), plain_step, searched, settings.exact)
         step = clipped(t * step, penalty)
         kappa = jnp.where(searched, remeasured(kappa, t, plain), kappa)
     if method != "newton" or sums.cross is not None:

@@ -10,14 +10,14 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from fsboost.arrays import aligned_bytes, float_type, static
+from fsboost.arrays import aligned_bytes, float_type, padded_to, static
 from fsboost.checks import integer, seed_of
 from fsboost.data.categories import fit_levels
 from fsboost.data.columns import Labels, Numbers, as_labels
 from fsboost.data.numeric import NumberBins, fit_numbers
 from fsboost.data.residuals import residuals_at
 from fsboost.data.schema import Encoding, Schema
-from fsboost.data.table import Table, read_table
+from fsboost.data.table import Table, check_names, read_table
 from fsboost.data.targets import Targets, freeze_for, read_targets
 from fsboost.kernels import resolve_backend
 from fsboost.kernels.cpu import host
@@ -81,11 +81,12 @@ def prepare(
     return encode_like(table, targets, objective, like.schema)
 
 
-def objective_of(targets: Targets, loss: Loss, backend: str) -> Objective:
-    y, weight, offset = jax.device_put(
-        (targets.y, targets.weight.astype(float_type()), targets.offset)
-    )
-    return Objective(loss, y, weight, offset, backend)
+def objective_of(targets: Targets, loss: Loss, backend: str, size: int = 0) -> Objective:
+    """Rows of no weight fill it up to `size`, so that similar tables share a compilation."""
+    size = max(size, len(targets.weight))
+    y, offset = jax.tree.map(lambda part: padded_to(size, part), (targets.y, targets.offset))
+    weight = padded_to(size, targets.weight.astype(float_type()), mode="constant")
+    return Objective(loss, *jax.device_put((y, weight, offset)), backend=backend)  # type: ignore[misc]
 
 
 def encode(
@@ -135,12 +136,7 @@ def _declared(categorical: Any, table: Table) -> set[Hashable]:
     if categorical is None:
         return set()
     names = [categorical] if np.isscalar(categorical) else list(categorical)
-    for name in names:
-        if isinstance(name, bool | np.bool_) or name not in table.names:
-            expected = "names" if table.is_named else f"positions, 0 to {len(table.names) - 1}"
-            raise ValueError(
-                f"categorical holds {name!r}, which is not one of X's column {expected}."
-            )
+    check_names(names, "categorical", table.names, table.is_named)
     return set(names)
 
 
@@ -155,9 +151,11 @@ def _dataset(
             columns = shown.copy() if columns is shown else columns
             columns[j] = encoding.bin_for_training(table.column(position), targets.weight)
     starts = np.cumsum([0, *(encoding.n_bins for encoding in schema.columns)], dtype=np.int32)
+    is_shown, rows = columns is shown, rows.padded(len(objective.weight))
+    columns = np.asarray(rows.columns) if is_shown else padded_to(len(objective.weight), columns, 1)
     rows = jax.device_put(rows)
     bins = Bins(
-        rows.columns if columns is shown else jax.device_put(columns),
+        rows.columns if is_shown else jax.device_put(columns),
         jax.device_put(_blocks(columns)),
         jax.device_put(starts),
         slots=-(-int(starts[-1]) // BINS) * BINS,

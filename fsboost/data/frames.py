@@ -12,5 +12,5 @@ def library_of(X: Any) -> nw.Implementation:
     return table.implementation if isinstance(table, nw.DataFrame) else nw.Implementation.PANDAS
 
 
-def frame(columns: Mapping[Any, Any], library: nw.Implementation) -> Any:
+def frame(columns: Mapping[Any, Any], library: Any) -> Any:
     return nw.from_dict(columns, backend=library).to_native()

@@ -33,10 +33,12 @@ class Residuals(NamedTuple):
 def residuals_at(start: Baseline, objective: Objective, targets: Targets) -> Residuals:
     slopes, varying = jax.device_get(start.slopes), list(objective.loss.varying)
     kinked = [k for k in varying if slopes.first_order[k]]
-    g, c, unit = slopes.g[varying], slopes.c[varying + kinked], slopes.unit[varying + kinked]
+    rows, unit = len(targets.weight), slopes.unit[varying + kinked]  # the objective may be padded
+    g, c = slopes.g[varying, :rows], slopes.c[varying + kinked, :rows]
     if kinked:
         around = objective.around(start.intercept)
         wide = np.asarray(_smoothed_gradient(around, start.position.boost, start.slopes, WIDE))
+        wide = wide[:, :rows]
         bias = wide.sum(axis=1, keepdims=True, dtype=float) * targets.weight / targets.weight.sum()
         g = np.vstack([g, (wide - bias)[kinked]])
     y = jax.tree.leaves(targets.y)[0].reshape(g.shape[1], -1)[:, 0]

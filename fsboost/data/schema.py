@@ -50,6 +50,11 @@ class Schema:
         """The training table's columns. `columns` has them in this order, and then some again."""
         return tuple(dict.fromkeys(column.name for column in self.columns))
 
+    @functools.cached_property
+    def owner(self) -> NDArray[np.int32]:
+        """For each of `columns`, its place in `names`."""
+        return np.array(self.positions_in(self.names, self.is_named), np.int32)
+
     def positions_in(self, names: Sequence[Hashable], is_named: bool) -> list[int]:
         """Where a table has each of `columns`: by name if both have names, else in order."""
         if not (self.is_named and is_named):

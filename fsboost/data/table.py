@@ -1,6 +1,7 @@
 """Any table, behind one interface. A column is converted only when it is read."""
 
-from collections.abc import Callable, Hashable
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +22,10 @@ class Table:
     matrix: NDArray[np.floating] | None = None  # the whole table, if it is one float array
     index: Any = None  # pandas' row labels
 
+    def cached(self) -> "Table":
+        """For reading many times: this converts each column once, and keeps it."""
+        return replace(self, column=functools.cache(self.column))
+
     def take(self, rows: NDArray[np.intp]) -> "Table":
         def column(position: int) -> Column:
             return self.column(position).take(rows)
@@ -30,6 +35,15 @@ class Table:
 
 def title(name: Hashable) -> str:
     return f"Column {name!r} of X"
+
+
+def check_names(given: Iterable[Any], setting: str, names: Sequence[Any], is_named: bool) -> None:
+    for name in given:
+        if isinstance(name, bool | np.bool_) or name not in names:
+            expected = "names" if is_named else f"positions, 0 to {len(names) - 1}"
+            raise ValueError(
+                f"{setting} holds {name!r}, which is not one of X's column {expected}."
+            )
 
 
 def read_table(X: Any) -> Table:

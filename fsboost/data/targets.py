@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fsboost.arrays import float_type
 from fsboost.checks import refuse_rows
-from fsboost.data.columns import as_numbers, from_array, from_series
+from fsboost.data.columns import as_labels, as_numbers, from_array, from_series
 from fsboost.data.table import Table, unmasked
 from fsboost.losses.domains import label
 from fsboost.losses.loss import Loss
@@ -37,9 +37,9 @@ def read_targets(table: Table, loss: Loss, y: Any, weight: Any, offset: Any) -> 
         raise ValueError(f"X needs at least one row and one column, but its shape is {shape}.")
     if table.index is None:  # then the series must at least agree with each other
         parts = [*jax.tree.leaves(y, is_leaf=_is_array), weight, offset]
-        indexes = (index for index in map(_index_of, parts) if index is not None)
+        indexes = (index for index in map(index_of, parts) if index is not None)
         table = replace(table, index=next(indexes, None))
-    weight = _read_weight(weight, table)
+    weight = read_weight(weight, table)
     counts = weight > 0
     if offset is not None:
         offset = read_offset(offset, table.n_rows, table.index, loss.outputs, loss.offset_to)
@@ -108,7 +108,22 @@ def check_offset_shape(shape: Sequence[int], outputs: int, offset_to: Sequence[i
         )
 
 
-def _read_weight(weight: Any, table: Table) -> NDArray[np.float64]:
+def read_groups(groups: Any, table: Table) -> NDArray[np.intp]:
+    """Number each row's label, in order of first appearance."""
+    series = nw.from_native(groups, allow_series=True, pass_through=True)
+    if not isinstance(series, nw.Series) and np.ndim(groups) != 1:
+        raise ValueError(f"groups must hold one label per row, but has shape {np.shape(groups)}.")
+    check_rows(len(groups), index_of(groups), "groups", table.n_rows, table.index)
+    is_series = isinstance(series, nw.Series)
+    column = from_series(series, "groups") if is_series else from_array(unmasked(groups), "groups")
+    levels, codes = as_labels(column)
+    is_missing = np.array([level is None for level in levels])[codes]
+    refuse_rows(is_missing, "groups is missing", "Give such a row a label of its own.")
+    _, firsts, inverse = np.unique(codes, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[inverse]
+
+
+def read_weight(weight: Any, table: Table) -> NDArray[np.float64]:
     if weight is None:
         return np.ones(table.n_rows)
     values = _per_row(weight, "weight", table.n_rows, table.index).astype(np.float64)
@@ -146,7 +161,6 @@ def _is_array(node: Any) -> bool:
 def _per_row(values: Any, name: str, n_rows: int, index_of_x: Any) -> NDArray:
     """Numbers, with one entry for each row of the table; a single column becomes a vector."""
     wrapped = nw.from_native(values, allow_series=True, pass_through=True)
-    index = _index_of(values)
     if isinstance(wrapped, nw.Series | nw.DataFrame):
         parts = [wrapped] if isinstance(wrapped, nw.Series) else wrapped.iter_columns()
         array = np.stack([_numeric(part, name) for part in parts], axis=1)
@@ -154,18 +168,22 @@ def _per_row(values: Any, name: str, n_rows: int, index_of_x: Any) -> NDArray:
         array = unmasked(values)
         if array.dtype.kind not in "biuf":
             array = _numeric(array.ravel(), name).reshape(array.shape)
-    if array.ndim == 0 or len(array) != n_rows:
-        found = f"has {len(array):,} rows" if array.ndim else "is a single value"
+    check_rows(len(array) if array.ndim else None, index_of(values), name, n_rows, index_of_x)
+    return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def check_rows(length: int | None, index: Any, name: str, n_rows: int, index_of_x: Any) -> None:
+    if length != n_rows:
+        found = "is a single value" if length is None else f"has {length:,} rows"
         raise ValueError(f"{name} {found}, but X has {n_rows:,}. Give one for each row.")
     if index is not None and index_of_x is not None and not index.equals(index_of_x):
         raise ValueError(
             f"{name} has another index than X or y, so their rows may not match. Reorder it "
             f"with .loc to match by label, or pass {name}.to_numpy() to match by position."
         )
-    return array[:, 0] if array.shape[1:] == (1,) else array
 
 
-def _index_of(values: Any) -> Any:
+def index_of(values: Any) -> Any:
     wrapped = nw.from_native(values, allow_series=True, pass_through=True)
     return nw.maybe_get_index(wrapped) if isinstance(wrapped, nw.Series | nw.DataFrame) else None
 

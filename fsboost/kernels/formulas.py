@@ -33,17 +33,21 @@ def step_and_score(g: Any, h: Any, l2: Any, l1: Any, max_step: Any) -> tuple[Any
     return size, size * (pull + pull - stiffness * size)
 
 
-def split_gain(left: Any, right: Any, parent_score: Any, limits: Any) -> Any:
-    """What one leaf gains from a split into sides (g, h, weight); nothing if either is light."""
+def split_gain(left: Any, right: Any, parent_score: Any, limits: Any, sign: Any) -> Any:
+    """What one leaf gains from a split into sides (g, h, weight).
+
+    Nothing if either is light, or if the step from the left value to the right is against `sign`.
+    """
     l2, l1, max_step, min_curvature, min_weight = limits
-    gain = (
-        step_and_score(left[0], left[1], l2, l1, max_step)[1]
-        + step_and_score(right[0], right[1], l2, l1, max_step)[1]
-        - parent_score
-    )
+    zero = l1 - l1
+    left_size, left_score = step_and_score(left[0], left[1], l2, l1, max_step)
+    right_size, right_score = step_and_score(right[0], right[1], l2, l1, max_step)
+    rise = select(left[0] > zero, left_size, -left_size)
+    rise = rise - select(right[0] > zero, right_size, -right_size)
+    ordered = (sign == zero) | (sign * rise >= zero)
     curved = (left[1] >= min_curvature) & (right[1] >= min_curvature)
     heavy = (left[2] >= min_weight) & (right[2] >= min_weight)
-    return select(curved & heavy, gain, l1 - l1)
+    return select(curved & heavy & ordered, left_score + right_score - parent_score, zero)
 
 
 def moment_terms(g: Any, c: Any, weight: Any) -> tuple[Any, Any, Any, Any, Any, Any]:

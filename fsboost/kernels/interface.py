@@ -57,6 +57,14 @@ class Limits(NamedTuple):
     unit: Array  # what a gain of 1 is worth in units of the loss
 
 
+class Allowed(NamedTuple):
+    """The splits to choose from. A column that has none gains minus infinity."""
+
+    first: Array  # (F,) int32: each column's lowest threshold
+    stop: Array  # (F,) int32: one past its highest
+    signs: Array  # (F, K) float32, or (F, 0): a leaf gains nothing by a step against its sign
+
+
 class Candidates(NamedTuple):
     """Each column's best split: (F,) each. Ties go to missing-left, then to the lower bin."""
 
@@ -91,7 +99,7 @@ class Backend(Protocol):
     def deepen(self, bins: Bins, pairs: Array, level: Level, split: Split) -> Level:
         """Split every leaf."""
 
-    def score(self, bins: Bins, histograms: Array, limits: Limits) -> Candidates:
+    def score(self, bins: Bins, histograms: Array, limits: Limits, allowed: Allowed) -> Candidates:
         """Find each column's split with the greatest gain, summed over leaves and outputs."""
 
     def assign(self, columns: Array, splits: Split) -> Array:

@@ -7,7 +7,16 @@ from jax import Array
 
 from fsboost.kernels import formulas
 from fsboost.kernels.formulas import BINS
-from fsboost.kernels.interface import Bins, Candidates, Level, Limits, Moments, Split, leaf_type
+from fsboost.kernels.interface import (
+    Allowed,
+    Bins,
+    Candidates,
+    Level,
+    Limits,
+    Moments,
+    Split,
+    leaf_type,
+)
 
 BLOCK = 4096  # rows per partial sum: one float32 scatter over 1M rows is off by 1%
 
@@ -50,7 +59,7 @@ def _histograms(bins: Bins, pairs: Array, leaf: Array, n_leaves: int) -> Array:
     return jnp.where((slot < bins.starts[-1])[:, None, None], within, 0).swapaxes(1, 2)
 
 
-def score(bins: Bins, histograms: Array, limits: Limits) -> Candidates:
+def score(bins: Bins, histograms: Array, limits: Limits, allowed: Allowed) -> Candidates:
     outputs = len(limits.unit)
     *settings, unit = (limit[:, None, None] for limit in limits)
 
@@ -58,19 +67,21 @@ def score(bins: Bins, histograms: Array, limits: Limits) -> Candidates:
         sums = sums.astype(jnp.float32)
         return sums[:, :outputs, ..., 1], sums[:, :outputs, ..., 0], sums[:, -1:, ..., 0]
 
-    def best(span: tuple[Array, Array]) -> Candidates:
-        start, stop = span
+    def best(column: tuple[Array, Array, Allowed]) -> Candidates:
+        start, stop, own = column
+        sign = own.signs[:, None, None] if own.signs.size else 0
         below = histograms[:, :, None, jnp.minimum(start + jnp.arange(BINS), stop - 1)]
         missing, whole = below[:, :, :, :1], below[:, :, :, -1:]
         left = jnp.concatenate([below, below - missing], axis=2)
         _, parent = formulas.step_and_score(*side(whole)[:2], *settings[:3])
-        gains = formulas.split_gain(side(left), side(whole - left), parent, settings)
-        gains = (gains * unit).sum(axis=(0, 1)).ravel()
+        gains = formulas.split_gain(side(left), side(whole - left), parent, settings, sign)
+        is_allowed = (jnp.arange(BINS) >= own.first) & (jnp.arange(BINS) < own.stop)
+        gains = jnp.where(is_allowed, (gains * unit).sum(axis=(0, 1)), -jnp.inf).ravel()
         winner = jnp.argmax(gains).astype(jnp.int32)
         threshold = jnp.minimum(winner % BINS, stop - start - 1)
         return Candidates(gains[winner], threshold, winner >= BINS)
 
-    return jax.lax.map(best, (bins.starts[:-1], bins.starts[1:]), batch_size=32)
+    return jax.lax.map(best, (bins.starts[:-1], bins.starts[1:], allowed), batch_size=32)
 
 
 def assign(columns: Array, splits: Split) -> Array:

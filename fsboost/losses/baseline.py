@@ -3,11 +3,10 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fsboost.arrays import float_type, is_traced
+from fsboost.arrays import float_type, is_traced, numpy_for
 from fsboost.checks import refuse_rows
 from fsboost.losses.intercept import fit_intercept
 from fsboost.losses.objective import Objective, Position
@@ -64,7 +63,7 @@ def _baseline(objective: Objective, intercept: Array) -> Baseline:
 
 
 def _checked(intercept: Any, outputs: int) -> Any:
-    xp = jnp if is_traced(intercept) else np
+    xp = numpy_for(intercept)
     values = xp.asarray(intercept)
     usable = values.dtype.kind in "iuf" and values.shape in ((), (outputs,))
     if not usable or (xp is np and not np.isfinite(values).all()):

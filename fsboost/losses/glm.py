@@ -72,3 +72,6 @@ def tweedie_deviance(power: Array, f: Array, y: Array) -> Array:
     scale = jnp.exp((2 - power) * (log_y + at_zero))
     deviance = box_cox(2 - power, excess) - box_cox(1 - power, excess)
     return scale * jnp.where(y > 0, deviance, 1 / jnp.where(power < 2, 2 - power, 1))
+
+
+SQUARED_ERROR = squared_error()  # the default loss

@@ -24,7 +24,7 @@ FACTS = "link", "outputs", "constant", "offset_to"
 
 
 @jax.tree_util.register_pytree_node_class
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Loss:
     """A loss for one row, `fn(f, y)`, of the raw score f and the target y.
 
@@ -72,6 +72,16 @@ class Loss:
         if any(position not in range(self.outputs) for position in positions):
             raise ValueError(f"Loss: {name} takes outputs 0 to {self.outputs - 1}, not {given!r}.")
         return tuple(sorted(set(map(int, positions))))
+
+    def __repr__(self) -> str:
+        bound = [*getattr(self.fn, "args", ()), *getattr(self.fn, "keywords", {}).values()]
+        numbers = [
+            str(leaf)
+            for leaf in jax.tree.leaves(bound)
+            if isinstance(leaf, NUMERIC) and not jnp.ndim(leaf)
+        ]
+        name = f"{self.name}({', '.join(numbers)})" if numbers else self.name
+        return f"Loss({name}, link={self.link!r}{f', outputs={self.outputs}' * (self.outputs > 1)})"
 
     def __call__(self, f: Any, y: Any) -> Array:
         return self.fn(f, y)

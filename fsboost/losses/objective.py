@@ -50,6 +50,11 @@ class Objective:
     offset: Array | None  # (n,) or (n, K)
     backend: str = static()
     intercept: Array | None = None  # (K,)
+    full_weight: Array | None = None  # if `weight` is a sample's
+
+    def bagged(self, bag: Array) -> "Objective":
+        """Each row counted `bag` times. A row that is left out must still have a finite loss."""
+        return replace(self, weight=self.weight * bag, full_weight=self.weight)
 
     def around(self, intercept: Array) -> "Objective":
         return replace(self, intercept=intercept)
@@ -95,7 +100,8 @@ class Objective:
         scores = scores[0] if self.loss.outputs == 1 else scores
         values = jax.vmap(function, in_axes=(-1, 0), out_axes=-1)(scores, self.y)
         # A row of no weight counts for nothing, even where its loss is not finite.
-        return jnp.where((self.weight > 0) | jnp.isfinite(values), values, 0) * self.weight
+        counts = (self.weight if self.full_weight is None else self.full_weight) > 0
+        return jnp.where(counts | jnp.isfinite(values), values, 0) * self.weight
 
     def mean(self, weighted: Array) -> Array:
         return self.kernels.total(weighted) / self.kernels.total(self.weight)

@@ -30,7 +30,8 @@ def quantile(alpha: ArrayLike | Sequence[float] = 0.5) -> Loss:
     if not levels or not (is_traced(levels) or (np.diff(levels) > 0).all()):
         raise ValueError(f"alpha must be one level or several increasing ones, not {alpha!r}.")
     link, outputs = "ordered" if len(levels) > 1 else "identity", range(len(levels))
-    return Loss(Partial(_pinball, levels), link, len(levels), offset_to=outputs)
+    function = Partial(_pinball, levels if len(levels) > 1 else levels[0])
+    return Loss(function, link, len(levels), offset_to=outputs)
 
 
 def expectile(alpha: ArrayLike = 0.5) -> Loss:
@@ -47,10 +48,10 @@ def _huber(delta: Array, f: Array, y: Array) -> Array:
     return jnp.where(size <= delta, (f - y) ** 2 / 2, delta * (size - delta / 2))
 
 
-def _pinball(levels: list[Array], f: Array, y: Array) -> Array:
-    alpha = jnp.stack(levels) if len(levels) > 1 else levels[0]
+def _pinball(alpha: Array | list[Array], f: Array, y: Array) -> Array:
+    alpha = jnp.asarray(alpha)
     losses = jnp.maximum(alpha * (y - f), (1 - alpha) * (f - y))
-    return losses.sum() if len(levels) > 1 else losses
+    return losses.sum() if losses.ndim else losses
 
 
 def _expectile(alpha: Array, f: Array, y: Array) -> Array:

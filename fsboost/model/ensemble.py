@@ -42,6 +42,7 @@ class Ensemble:
     link: Link | None = static()
     offset_to: tuple[int, ...] | None = static()
     needs_offset: bool = static()
+    combination: str = static("sum")  # "mean": the leaves hold 1 / M. "rescaled": by dropout.
 
     @property
     def n_trees(self) -> int:
@@ -62,8 +63,15 @@ class Ensemble:
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Any]:
         """Iterate over what `predict` gives with 1, 2, ... trees."""
+        self._check_has_stages()
         singly = [slice(m, m + 1) for m in range(self.n_trees)]
         return self._stages(X, offset, self._stated_link(), singly)
+
+    def inverse_link(self, raw: Any) -> Any:
+        """What `predict` makes of raw scores that are shaped as `predict_raw` gives them."""
+        xp = jnp if isinstance(raw, Array) else np
+        scores = xp.asarray(raw).reshape(-1, self.intercept.size).T
+        return invert(self._stated_link(), scores, xp).T.reshape(xp.shape(raw))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `fsboost.load` opens without the loss function."""
@@ -73,7 +81,11 @@ class Ensemble:
         """`model[:m]` is the model after m trees."""
         if not isinstance(trees, slice) or trees.start or trees.step not in (None, 1):
             raise TypeError("Each tree corrects those before it, so slice a model as model[:m].")
-        return replace(self, trees=jax.tree.map(lambda array: array[trees], self.trees))
+        self._check_has_stages()
+        first = jax.tree.map(lambda array: array[trees], self.trees)
+        if self.combination == "mean":
+            first = replace(first, leaves=first.leaves * (self.n_trees / max(1, len(first.leaves))))
+        return replace(self, trees=first)
 
     def __repr__(self) -> str:
         shape = np.shape(self.trees.leaves)
@@ -88,6 +100,13 @@ class Ensemble:
             *[f"a batch of {shape[:-3]}"] * (len(shape) > 3),
         ]
         return f"Ensemble({', '.join(parts)})"
+
+    def _check_has_stages(self) -> None:
+        if self.combination == "rescaled":
+            raise ValueError(
+                "dropout has rescaled the earlier trees, so they no longer make the earlier "
+                "models. Fit again with a smaller n_trees; history has each round's loss."
+            )
 
     def _stated_link(self) -> Link:
         if self.link is None:
@@ -116,7 +135,9 @@ class Ensemble:
             boost = xp.zeros((intercept.size, rows.columns.shape[1]), trees.leaves.dtype)
             for group in groups:
                 boost = add(boost, jax.tree.map(lambda array, at=group: array[at], trees), rows)
-                scores = raw_scores(boost, intercept.reshape(-1), offset, self.offset_to)
+                is_partial_mean = self.combination == "mean" and group.stop
+                total = boost * (self.n_trees / group.stop) if is_partial_mean else boost
+                scores = raw_scores(total, intercept.reshape(-1), offset, self.offset_to)
                 values = invert(link, scores, xp)
                 values = values[0] if len(values) == 1 else values.T
                 yield jnp.asarray(values) if wants_jax else values

@@ -125,6 +125,7 @@ def _check(
     link: Any,
     offset_to: tuple[int, ...] | None,
     needs_offset: bool,
+    combination: str = "sum",
 ) -> None:
     _require(trees.feature.ndim == 2, "its trees, which must not be a batch")
     intercept, trees = jax.tree.map(np.asarray, (intercept, trees))
@@ -148,7 +149,9 @@ def _check(
     _require(link is None or checked_link(link, outputs) == link, "its link")
     _require(set(offset_to or ()) <= set(range(outputs)), "its offset")
     _require(isinstance(history, History) and isinstance(needs_offset, bool), "its header")
-    _require(isinstance(loss_name, str), "its header")
+    _require(
+        isinstance(loss_name, str) and combination in ("sum", "mean", "rescaled"), "its header"
+    )
     _require(schema.columns and all(map(_is_sound, schema.columns)), "a column's bins")
 
 

@@ -14,3 +14,12 @@ class History:
     train: Any
     valid: Any = None
     metrics: dict[str, "History"] = field(default_factory=dict)
+    out_of_bag: Any = None  # the loss as the rows that each round left out estimate it
+    out_of_bag_predictions: Any = None  # a forest's: each training row's, by trees that lack it
+    votes: Any = None  # AdaBoost's: one for each tree
+    errors: Any = None  # AdaBoost's: each tree's weighted error
+
+    @property
+    def out_of_bag_improvement(self) -> Any:
+        """What each round took off the out-of-bag loss."""
+        return None if self.out_of_bag is None else self.out_of_bag[:-1] - self.out_of_bag[1:]

@@ -1,5 +1,6 @@
 """Chooses a tree's splits, level by level, from integer histograms."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fsboost.arrays import choose
-from fsboost.kernels.interface import Backend, Bins, Limits, Split
+from fsboost.kernels.interface import Allowed, Backend, Bins, Limits, Split
 from fsboost.losses.slopes import Slopes
 from fsboost.trees.tree import NO_SPLIT
 
@@ -37,15 +38,23 @@ def grow(
     penalty: Penalty,
     outputs: tuple[int, ...],
     depth: int,
+    allowed_after: Callable[[list[Array]], Allowed],
 ) -> Regions:
-    """Split greedily for the gain of `outputs`. The choice has no derivative."""
+    """Split greedily for the gain of `outputs`. The choice has no derivative.
+
+    `allowed_after` takes the columns that the levels above have asked.
+    """
     pairs, limits = _in_integers(
         kernels, *jax.lax.stop_gradient((slopes, weight, penalty)), outputs
     )
     min_gain = jax.lax.stop_gradient(penalty.min_gain)
-    level, chosen = kernels.root(bins, pairs), []
+    level = kernels.root(bins, pairs)
+    chosen: list[tuple[Split, Array]] = []
     for remaining in reversed(range(depth)):
-        best = kernels.score(bins, level.histograms, limits)
+        allowed = allowed_after([split.feature for split, _ in chosen])
+        if allowed.signs.size:
+            allowed = allowed._replace(signs=allowed.signs[:, list(outputs)])
+        best = kernels.score(bins, level.histograms, limits, allowed)
         column = jnp.argmax(best.gain).astype(jnp.int32)
         gain, split = best.gain[column], Split(column, *(field[column] for field in best[1:]))
         split, gain = choose(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fsboost.arrays import padded_to
 from fsboost.kernels.formulas import BINS, goes_right
 from fsboost.kernels.interface import Backend, Split
 
@@ -49,6 +50,16 @@ class Rows(NamedTuple):
     columns: Array  # (F, n) uint8 bins
     unseen: Unseen | None
 
+    def padded(self, size: int) -> "Rows":
+        """On the host: with the last row repeated, and shapes that similar rows share."""
+        columns = padded_to(size, self.columns, axis=1)
+        if self.unseen is None:
+            return Rows(columns, None)
+        patterns, pattern, shares = self.unseen
+        patterns = padded_to(1 << (len(patterns) - 1).bit_length(), patterns)
+        shares = padded_to(-(-shares.shape[1] // 16) * 16, shares, 1, "constant")
+        return Rows(columns, Unseen(patterns, padded_to(size, pattern), shares))
+
 
 def look_up(leaves: Array, leaf: Array) -> Array:
     """From (L, K) leaves and (n,) indices, the (K, n) values."""
@@ -77,6 +88,15 @@ def averaged_leaves(tree: Tree, unseen: Array, shares: Array) -> Array:
         return jnp.where(unseen[column] & (column >= 0), mean, leaves), None
 
     return jax.lax.scan(average, tree.leaves, tree.feature)[0]
+
+
+def blank_trees(count: int, depth: int, kappa: Array) -> Tree:
+    """A stack of trees that are 0 everywhere, with outputs and floats like `kappa`'s."""
+    splits = [np.full((count, depth), field) for field in NO_SPLIT]
+    shapes = (2**depth, len(kappa)), (2**depth,), (len(kappa),)
+    floats = [np.zeros((count, *shape), kappa.dtype) for shape in shapes]
+    fields: list[Any] = [*splits, np.zeros((count, depth), np.float32), *floats]
+    return Tree(*fields)
 
 
 def deepened(trees: Tree, depth: int) -> Tree:

@@ -17,7 +17,16 @@ from fsboost.kernels.cpu.bridge import THREADS, WORK_PER_THREAD, run
 from fsboost.kernels.cpu.histograms import STRIDE
 from fsboost.kernels.cpu.routing import CHUNK, LOOKAHEAD
 from fsboost.kernels.formulas import BINS
-from fsboost.kernels.interface import Bins, Candidates, Level, Limits, Moments, Split, leaf_type
+from fsboost.kernels.interface import (
+    Allowed,
+    Bins,
+    Candidates,
+    Level,
+    Limits,
+    Moments,
+    Split,
+    leaf_type,
+)
 
 
 def _chunks(rows: int) -> int:
@@ -94,12 +103,18 @@ def _histograms(
     )[0]
 
 
-def score(bins: Bins, histograms: Array, limits: Limits) -> Candidates:
+def score(bins: Bins, histograms: Array, limits: Limits, allowed: Allowed) -> Candidates:
     columns = len(bins.columns)
+    chex.assert_shape(allowed, [(columns,), (columns,), (columns, {0, len(limits.unit)})])
     outputs = [Buffer((columns,), dtype) for dtype in (jnp.float32, jnp.int32, jnp.bool)]
     *best, _ = run(
         scoring.score,
-        [histograms.reshape(*histograms.shape[:2], -1), bins.starts, jnp.stack(limits, axis=1)],
+        [
+            histograms.reshape(*histograms.shape[:2], -1),
+            bins.starts,
+            jnp.stack(limits, axis=1),
+            *allowed,
+        ],
         [*outputs, Buffer((columns, BINS), jnp.float32)],
         tasks=columns,
         work=2 * histograms.size,
