@@ -1,5 +1,7 @@
 """Bridges to other libraries."""
 
+from fsboost.interop.onnx import to_onnx
+from fsboost.interop.onnx_columns import onnx_inputs
 from fsboost.interop.xgboost import xgboost_objective
 
-__all__ = ["xgboost_objective"]
+__all__ = ["onnx_inputs", "to_onnx", "xgboost_objective"]
