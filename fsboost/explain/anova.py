@@ -1,0 +1,157 @@
+"""The ensemble as a sum of main-effect and interaction tables: a functional ANOVA."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from fsboost.checks import integer
+from fsboost.data.frames import frame, library_of
+from fsboost.data.table import Table, read_table
+from fsboost.data.targets import _read_weight
+from fsboost.explain.axes import Axis, axis_of
+from fsboost.explain.decompose import Decomposition
+from fsboost.explain.display import long_frame, per_output, positions_of, squeezed
+from fsboost.explain.layout import columns_of, layout_of
+from fsboost.explain.stack import Scorer, intercept_of, stack_of
+from fsboost.losses.links import _is_per_output
+from fsboost.losses.objective import raw_scores
+from fsboost.model.ensemble import Ensemble
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One table. Arrays have an axis for each column, and `values` one for several outputs."""
+
+    columns: tuple[Hashable, ...]
+    labels: tuple[list[str], ...]  # for each column, its cells'
+    edges: tuple[NDArray | None, ...]  # for each column of numbers, the exact inner ones
+    values: NDArray[np.float64]  # on the raw scale
+    weight: NDArray[np.float64]  # of X's rows in each cell
+
+    @property
+    def variance(self) -> Any:
+        """Of the table's values over X's rows."""
+        return np.tensordot(self.weight, self.values**2, self.weight.ndim)[()] / self.weight.sum()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tables(Mapping[Any, Any]):
+    """base + the tables + remainder + offset is the raw score.
+
+    `tables["age"]` and `tables["age", "brand"]` are data frames, and `terms` has the arrays.
+    """
+
+    base: Any  # a scalar for one output, else (K,): the weighted mean raw score without offset
+    terms: dict[tuple[Hashable, ...], Term]  # from the lowest order up
+    remainder: NDArray[np.float64]  # at X's rows; 0 unless `order` cut the tables short
+    remainder_share: Any  # its variance, over that of the raw score without the offset
+    library: nw.Implementation
+    _model: Ensemble
+    _axes: dict[int, Axis]
+    _sum: Decomposition
+
+    __eq__ = object.__eq__  # Mapping's would compare data frames
+    __hash__ = object.__hash__
+
+    def __getitem__(self, columns: Any) -> Any:
+        term = self.terms[self._key(columns)]
+        effects = term.values.reshape(term.weight.size, -1)
+        results, link = per_output("effect", effects), self._model.link
+        links = link if _is_per_output(link) else [link] * effects.shape[1]
+        for (name, effect), own in zip(
+            per_output("relativity", effects).items(), links, strict=True
+        ):
+            if own == "log":
+                results[name] = np.exp(effect)
+        labels = (np.array(labels, object) for labels in term.labels)
+        axes = dict(zip(term.columns, labels, strict=True))
+        return long_frame(axes, results | {"weight": term.weight.ravel()}, self.library)
+
+    def _key(self, columns: Any) -> tuple[Hashable, ...]:
+        names = self._model.schema.names
+        try:
+            key = tuple(names[j] for j in sorted(positions_of(columns, names)))
+        except ValueError as error:
+            raise KeyError(str(error)) from None
+        if key not in self.terms:
+            raise KeyError(f"{columns!r} has no table: no tree asks that, or order= is too low.")
+        return key
+
+    def __iter__(self) -> Iterator[tuple[Hashable, ...]]:
+        return iter(self.terms)
+
+    def __len__(self) -> int:
+        return len(self.terms)
+
+    def __repr__(self) -> str:
+        order, share = max(map(len, self), default=0), np.max(self.remainder_share)
+        rest = f"a remainder of {share:.2%} of the variance" if self.remainder.any() else "exact"
+        return f"Tables({len(self):,} of up to {order} columns, {rest})"
+
+    def summary(self) -> Any:
+        """A data frame of the tables' sizes and variances, with the largest variance first."""
+        terms = sorted(self.terms.values(), key=lambda term: -np.sum(term.variance))
+        variances = np.reshape([term.variance for term in terms], (len(terms), np.size(self.base)))
+        columns = {
+            "table": [" x ".join(map(str, term.columns)) for term in terms],
+            "order": [len(term.columns) for term in terms],
+            "cells": [term.weight.size for term in terms],
+        }
+        return frame(columns | per_output("variance", variances), self.library)
+
+    def predict_raw(self, X: Any, offset: Any = None) -> NDArray[np.float64]:
+        """base + the tables + offset, by looking up any rows: the model less the remainder."""
+        table, (_, offset) = read_table(X), self._model._read(X, offset)
+        sums = self._sum.at(_atoms(self._model, self._axes, table), table.n_rows)
+        return squeezed(raw_scores(sums.T, None, offset, self._model.offset_to).T)
+
+
+def tables(model: Ensemble, X: Any, *, weight: Any = None, order: int | None = None) -> Tables:
+    """Write the raw score as a constant plus one table for each set of columns that trees join.
+
+    Every slice of every table has a weighted mean of 0 over X's rows. For a model of rates, pass
+    the exposure as `weight`. `order` is the most columns in a table; what those cannot hold is
+    the remainder.
+    """
+    trees, table, schema = stack_of(model), read_table(X), model.schema
+    if not table.n_rows:
+        raise ValueError("X has no rows to centre the tables on. Pass at least one.")
+    axes = {j: axis_of(schema, j) for j in columns_of(trees.owner)}
+    layout = layout_of(trees, axes, None if order is None else integer(order, "order", 1))
+    weight, scorer = _read_weight(weight, table), Scorer(schema.rows_of(table))
+    atoms, scores = _atoms(model, axes, table), scorer.sum(trees).T + intercept_of(model)
+
+    parts, remainder = Decomposition(layout, scores.shape[1]), np.zeros_like(scores)
+    parts.values[()] += intercept_of(model)
+    if not parts.add_trees(trees, axes, scorer.bins, weight):
+        parts.absorb(scores - parts.at(atoms, table.n_rows), atoms, weight)
+        remainder = scores - parts.at(atoms, table.n_rows)
+    weights = parts.purify(atoms, weight)
+
+    in_table = schema.positions_in(table.names, table.is_named)
+    marks = {j: axis.marks(table.column(in_table[j])) for j, axis in axes.items()}
+    terms = [
+        Term(
+            columns=tuple(schema.names[j] for j in key),
+            labels=tuple(axes[j].labels(own, marks[j]) for j, own in zip(key, starts, strict=True)),
+            edges=tuple(axes[j].edges(own) for j, own in zip(key, starts, strict=True)),
+            values=squeezed(parts.values[key]),
+            weight=weights[key],
+        )
+        for key, starts in layout.items()
+    ]
+    base = parts.values[()]
+    left, whole = weight @ remainder**2, weight @ (scores - base) ** 2
+    share = np.divide(left, whole, out=np.zeros_like(left), where=whole > 0)
+    by_columns = {term.columns: term for term in terms}
+    results = squeezed(base), by_columns, squeezed(remainder), squeezed(share)
+    return Tables(*results, library_of(X), model, axes, parts)
+
+
+def _atoms(model: Ensemble, axes: Mapping[int, Axis], table: Table) -> dict[int, NDArray]:
+    in_table = model.schema.positions_in(table.names, table.is_named)
+    return {j: axis.atoms(table.column(in_table[j])) for j, axis in axes.items()}

@@ -1,0 +1,163 @@
+"""Host kernels that explanations need: leaves' weights, and each leaf's Shapley values."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fsboost.kernels.cpu.bridge import THREADS
+from fsboost.kernels.cpu.host import BLOCK, _array, _compile, in_threads
+from fsboost.kernels.cpu.intrinsics import inlined
+from fsboost.kernels.cpu.routing import find_leaves
+
+
+def leaf_weights(
+    columns: NDArray, weight: NDArray, feature: NDArray, threshold: NDArray, missing_right: NDArray
+) -> NDArray[np.float64]:
+    """The (L,) weight in one tree's leaves of rows binned as (F, n) `columns`."""
+    assert columns.shape[1:] == weight.shape and len(columns) and len(feature) <= 16
+    assert threshold.shape == missing_right.shape == feature.shape
+    sums, leaf = np.zeros(2 ** len(feature)), np.empty(BLOCK, np.uint16)
+    _leaf_weights_kernel()(sums, leaf, columns, weight, feature, threshold, missing_right)
+    return sums
+
+
+@functools.cache
+def _leaf_weights_kernel() -> Any:
+    outputs = _array(float, 1, writable=True), _array(np.uint16, 1, writable=True)
+    splits = [_array(kind, 1) for kind in (np.int32, np.int32, bool)]
+    return _compile(_leaf_weights, *outputs, _array(np.uint8, 2), _array(float, 1), *splits)
+
+
+def _leaf_weights(
+    sums: NDArray,
+    leaf: NDArray,
+    columns: NDArray,
+    weight: NDArray,
+    feature: NDArray,
+    threshold: NDArray,
+    missing_right: NDArray,
+) -> None:
+    for first in range(0, weight.size, BLOCK):
+        rows = slice(first, min(first + BLOCK, weight.size))
+        at, masses = leaf[: rows.stop - first], weight[rows]
+        find_leaves(at, columns, rows, feature, threshold, missing_right)
+        for i in range(at.size):
+            sums[at[i]] += masses[i]
+
+
+def shapley_by_leaf(players: NDArray, right: NDArray, leaves: NDArray) -> NDArray[np.float64]:
+    """(M, depth, L, K) Shapley values of a row in each leaf, at each player's first level.
+
+    `players` is (M, depth), and negative where a level asks nothing. `right[m, 2**d + node]` is
+    the chance of going right at level d if its player is absent.
+
+    Let each player be present with chance t. Then a Shapley value is the integral over t of the
+    expected difference that its player makes (Owen's formula). That is a polynomial, so a few
+    Gauss points give it exactly, and at each point one pass up the tree serves all the leaves.
+    """
+    (n_trees, depth), (_, n_leaves, outputs) = players.shape, leaves.shape
+    assert leaves.shape[:2] == right.shape == (n_trees, 2**depth)
+    values = np.zeros((n_trees, depth, n_leaves, outputs))
+    kernel = _shapley_kernel()
+
+    def fill(trees: NDArray) -> None:
+        # No more than half the players, rounded up, can have levels on both sides of one level.
+        work = np.empty((2 ** ((depth + 1) // 2), 1 + depth, n_leaves))
+        notes = np.empty((2, depth), np.int64)
+        for m in trees:
+            rule = _gauss_rule(len({*players[m].tolist()}) // 2 + 1)
+            kernel(values[m], work, notes, players[m], right[m], leaves[m], rule)
+
+    pieces = np.array_split(np.arange(n_trees), THREADS)
+    in_threads(fill, pieces, values.size * depth**2 if depth > 7 else 0)
+    return values
+
+
+@functools.cache
+def _gauss_rule(count: int) -> NDArray[np.float64]:
+    """Points and weights on (0, 1), exact up to degree 2 * count - 1."""
+    points, weights = np.polynomial.legendre.leggauss(count)
+    return np.stack([(points + 1) / 2, weights / 2], axis=1)
+
+
+@functools.cache
+def _shapley_kernel() -> Any:
+    outputs = *[_array(float, 3, writable=True)] * 2, _array(np.int64, 2, writable=True)
+    inputs = _array(np.int64, 1), _array(float, 1), _array(float, 2), _array(float, 2)
+    return _compile(_shapley, *outputs, *inputs)
+
+
+def _shapley(
+    values: NDArray,
+    work: NDArray,
+    notes: NDArray,
+    players: NDArray,
+    right: NDArray,
+    leaves: NDArray,
+    rule: NDArray,
+) -> None:
+    for k in range(leaves.shape[1]):
+        for point in range(len(rule)):
+            for leaf in range(len(leaves)):
+                work[0, 0, leaf] = leaves[leaf, k]
+            for done in range(_climb(work, notes, players, right, rule[point, 0])):
+                target, difference = values[notes[1, done]], work[0, 1 + done]
+                for leaf in range(len(leaves)):
+                    target[leaf, k] += rule[point, 1] * difference[leaf]
+
+
+@inlined
+def _climb(work: NDArray, notes: NDArray, players: NDArray, right: NDArray, presence: float) -> int:
+    """Go from the leaves to the root, and return the number of players.
+
+    A player is pending from its deepest level to its first, and has a bit meanwhile. `work[s]`
+    is for the pending players in s being absent. Its row 0 is the expected value, and row 1 + i
+    the difference made by the i-th player to finish.
+    """
+    bit_at, finished_at, pending, done = notes[0], notes[1], 0, 0
+    for level in range(players.size - 1, -1, -1):
+        if players[level] < 0:
+            continue
+        bit, is_first = 0, True
+        for other in range(players.size):
+            if players[other] == players[level]:
+                is_first &= other >= level
+                bit = bit_at[other] if other > level else bit
+        is_new = bit == 0
+        bit_at[level] = bit = ~pending & (pending + 1) if is_new else bit
+        others = pending & ~bit
+        for state in range(others + 1):
+            if state & ~others:
+                continue
+            present, absent = work[state], work[state | bit]
+            for row in range(1 + done):
+                _average(absent[row], present[row] if is_new else absent[row], right, level)
+            if is_first:
+                _finish(present, absent, done, presence)
+        pending = others if is_first else others | bit
+        finished_at[done] = level
+        done += is_first
+    return done
+
+
+@inlined
+def _average(target: NDArray, source: NDArray, right: NDArray, level: int) -> None:
+    """Give both sides of a level their mean."""
+    nodes = np.uint64(1 << level)
+    for block in range(source.size >> (level + 1)):
+        for node in range(nodes):
+            low = np.uint64(block << (level + 1)) + node
+            mean = source[low] + right[nodes + node] * (source[low + nodes] - source[low])
+            target[low] = target[low + nodes] = mean
+
+
+@inlined
+def _finish(present: NDArray, absent: NDArray, done: int, presence: float) -> None:
+    for leaf in range(present.shape[1]):
+        present[1 + done, leaf] = present[0, leaf] - absent[0, leaf]
+    for row in range(1 + done):
+        mixed, without = present[row], absent[row]
+        for leaf in range(mixed.size):
+            mixed[leaf] = without[leaf] + presence * (mixed[leaf] - without[leaf])

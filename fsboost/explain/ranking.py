@@ -1,0 +1,126 @@
+"""Which columns matter: by the trees' own splits, or by the loss when a column is shuffled."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from fsboost.arrays import float_type
+from fsboost.checks import integer, seed_of
+from fsboost.data.dataset import objective_of
+from fsboost.data.frames import frame, library_of
+from fsboost.data.table import read_table
+from fsboost.data.targets import freeze_for, read_targets
+from fsboost.explain.stack import Scorer, intercept_of, owners, stack_of
+from fsboost.losses.loss import Loss, as_loss
+from fsboost.losses.objective import Objective
+from fsboost.model.ensemble import Ensemble
+
+_losses = jax.jit(Objective.losses)
+
+
+@dataclass(frozen=True, eq=False)
+class Importance:
+    """One number for each of the user's columns, in their order."""
+
+    kind: str  # "gain", "splits", "permutation" or "shap"
+    columns: tuple[Hashable, ...]
+    values: NDArray  # (F,)
+    repeats: NDArray | None = field(default=None, repr=False)  # (F, repeats), of a permutation
+    library: nw.Implementation = field(default=nw.Implementation.PANDAS, repr=False)
+
+    @property
+    def shares(self) -> NDArray[np.float64]:
+        """The values as shares of their sum, with negative ones as 0. All 0 if none counts."""
+        positive = np.maximum(self.values, 0)
+        return positive / (positive.sum() or 1)
+
+    @property
+    def std(self) -> NDArray[np.float64] | None:
+        """The standard deviation over the repeats of a permutation."""
+        return None if self.repeats is None else self.repeats.std(axis=1)
+
+    def frame(self) -> Any:
+        """A data frame, with the most important column first."""
+        order = np.argsort(-self.values, kind="stable")
+        names = [self.columns[j] for j in order]
+        results = {"importance": self.values, "share": self.shares, "std": self.std}
+        columns = {name: values[order] for name, values in results.items() if values is not None}
+        labels = names if self.library.is_pandas_like() else list(map(str, names))
+        return frame({"column": labels, **columns}, self.library)
+
+
+def importance(model: Ensemble, kind: str = "gain") -> Importance:
+    """Each column's total "gain" in training, or its number of "splits": one for each level."""
+    owner = stack_of(model).owner
+    if kind not in ("gain", "splits"):
+        raise ValueError(
+            f"kind must be 'gain' or 'splits', not {kind!r}. For the loss on your own rows, call "
+            "permutation_importance."
+        )
+    asked, names = owner >= 0, model.schema.names
+    gains = np.asarray(model.trees.gain)[asked] if kind == "gain" else None
+    totals = np.bincount(owner[asked], gains, len(names))
+    return Importance(kind, names, totals.astype(float if kind == "gain" else int))
+
+
+def permutation_importance(
+    model: Ensemble,
+    X: Any,
+    y: Any,
+    loss: Any,
+    *,
+    weight: Any = None,
+    offset: Any = None,
+    repeats: int = 5,
+    seed: Any = 0,
+) -> Importance:
+    """How far the weighted mean loss rises when one column of X is shuffled.
+
+    `loss` gets raw scores, as in `fit`. Weights and offsets stay with their rows, and rows of
+    no weight take no part.
+    """
+    trees, table, loss = stack_of(model), read_table(X), _loss_for(model, loss)
+    repeats, random = integer(repeats, "repeats", 1), np.random.default_rng(seed_of(seed))
+    targets, loss = freeze_for(read_targets(table, loss, y, weight, offset), loss)
+    rows, _ = model._read(X, None if offset is None else 0.0)
+    counted = np.flatnonzero(targets.weight)
+    bins, targets = np.asarray(rows.columns).take(counted, 1), targets.take(counted)
+    objective = objective_of(targets, loss, "xla").around(intercept_of(model).astype(float_type()))
+
+    def losses(boost: NDArray) -> NDArray[np.float64]:
+        return np.asarray(_losses(objective, boost.astype(float_type())), np.float64)
+
+    scorer, shuffled = Scorer(model.schema.rows(bins)), bins.copy()
+    boost = scorer.sum(trees)
+    before = losses(boost)
+    orders = [random.permutation(len(counted)) for _ in range(repeats)]
+    rises = np.zeros((len(model.schema.names), repeats))
+    for column in np.unique(trees.owner[trees.owner >= 0]):
+        own, encodings = trees.asking(column), np.flatnonzero(owners(model.schema) == column)
+        part = scorer.sum(own)
+        for repeat, order in enumerate(orders):
+            shuffled[encodings] = bins[encodings].take(order, 1)
+            change = Scorer(model.schema.rows(shuffled)).sum(own) - part
+            rises[column, repeat] = (losses(boost + change) - before).sum() / targets.weight.sum()
+        shuffled[encodings] = bins[encodings]
+    return Importance("permutation", model.schema.names, rises.mean(axis=1), rises, library_of(X))
+
+
+def _loss_for(model: Ensemble, given: Any) -> Loss:
+    loss, outputs = as_loss(given), model.intercept.size
+    if isinstance(given, Loss) and loss.outputs != outputs:
+        raise ValueError(
+            f"loss has {loss.outputs} output(s), but the model has {outputs}. Pass the loss it was "
+            "fitted with, or a function of its raw scores."
+        )
+    if None not in (loss.link, model.link) and loss.link != model.link:
+        raise ValueError(
+            f"loss takes scores with link={loss.link!r}, but the model's have link={model.link!r}. "
+            "Pass the loss it was fitted with, or a plain function of its raw scores."
+        )
+    return replace(loss, outputs=outputs, offset_to=model.offset_to)
