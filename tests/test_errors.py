@@ -40,7 +40,7 @@ BAD_VALUES = [
     ({"y": np.ma.masked_equal(but(Y, -9), -9)}, "y is missing.* at row 7"),
     ({"weight": but(ONES, -1)}, r"weight is negative.* at row 7 \(-1.0\)"),
     ({"weight": but(ONES, np.nan)}, "weight is negative, missing.* at row 7"),
-    ({"weight": 0 * ONES}, "weight is 0 for every row"),
+    ({"weight": 0 * ONES}, "weight is zero for every row"),
     ({"offset": but(ONES, -np.inf)}, "offset is not finite at row 7.*zero exposure"),
     ({"y": but(Y > 0, 0) * 2, "loss": fb.losses.logistic()}, "domain at row .*0 <= y <= 1"),
     ({"loss": fb.losses.tweedie(2.5)}, "domain at row .*power of 2 or more"),

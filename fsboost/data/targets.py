@@ -135,7 +135,7 @@ def read_weight(weight: Any, table: Table) -> NDArray[np.float64]:
     refuse_rows(bad, "weight is negative, missing or infinite", remedy, values)
     values[narrow < np.finfo(narrow.dtype).tiny] = 0  # as the device will see them
     if not values.any():
-        raise ValueError("weight is 0 for every row. At least one row must count.")
+        raise ValueError("weight is zero for every row. At least one row must count.")
     return values
 
 

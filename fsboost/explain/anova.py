@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fsboost.checks import integer
 from fsboost.data.frames import frame, library_of
 from fsboost.data.table import Table, read_table
-from fsboost.data.targets import _read_weight
+from fsboost.data.targets import read_weight
 from fsboost.explain.axes import Axis, axis_of
 from fsboost.explain.decompose import Decomposition
 from fsboost.explain.display import long_frame, per_output, positions_of, squeezed
@@ -122,7 +122,7 @@ def tables(model: Ensemble, X: Any, *, weight: Any = None, order: int | None = N
         raise ValueError("X has no rows to centre the tables on. Pass at least one.")
     axes = {j: axis_of(schema, j) for j in columns_of(trees.owner)}
     layout = layout_of(trees, axes, None if order is None else integer(order, "order", 1))
-    weight, scorer = _read_weight(weight, table), Scorer(schema.rows_of(table))
+    weight, scorer = read_weight(weight, table), Scorer(schema.rows_of(table))
     atoms, scores = _atoms(model, axes, table), scorer.sum(trees).T + intercept_of(model)
 
     parts, remainder = Decomposition(layout, scores.shape[1]), np.zeros_like(scores)

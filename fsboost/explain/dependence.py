@@ -14,7 +14,7 @@ from fsboost.data.categories import UNSEEN, FewLevels
 from fsboost.data.frames import library_of
 from fsboost.data.schema import Schema
 from fsboost.data.table import read_table
-from fsboost.data.targets import _read_weight
+from fsboost.data.targets import read_weight
 from fsboost.explain.display import long_frame, per_output, positions_of, squeezed
 from fsboost.explain.grids import Grid, grid_for
 from fsboost.explain.stack import Scorer, Stack, intercept_of, owners, stack_of
@@ -79,7 +79,7 @@ def partial_dependence(
     if not table.n_rows:
         raise ValueError("X has no rows to average over. Pass at least one.")
     points = DEFAULT_POINTS[len(chosen)] if points is None else integer(points, "points", 1)
-    (rows, offset), weight = model._read(X, offset), _read_weight(weight, table)
+    (rows, offset), weight = model._read(X, offset), read_weight(weight, table)
     names = tuple(schema.names[j] for j in chosen)
     in_table = schema.positions_in(table.names, table.is_named)
     grids = [

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fsboost.checks import integer
 from fsboost.data.frames import frame, library_of
 from fsboost.data.table import read_table
-from fsboost.data.targets import _read_weight
+from fsboost.data.targets import read_weight
 from fsboost.explain.display import frame_name, squeezed
 from fsboost.explain.kernels import shapley_by_leaf
 from fsboost.explain.ranking import Importance
@@ -43,7 +43,7 @@ class Shap:
     def importance(self, weight: Any = None) -> Importance:
         """Each column's weighted mean absolute value, summed over the outputs."""
         sizes = abs(np.atleast_3d(self.values)).sum(axis=2)
-        means = np.average(sizes, 0, _read_weight(weight, read_table(self.data)))
+        means = np.average(sizes, 0, read_weight(weight, read_table(self.data)))
         return Importance("shap", self.columns, means, library=library_of(self.data))
 
 
