@@ -14,10 +14,9 @@ from fsboost.data.table import Table, read_table
 from fsboost.data.targets import _read_weight
 from fsboost.explain.axes import Axis, axis_of
 from fsboost.explain.decompose import Decomposition
-from fsboost.explain.display import long_frame, per_output, positions_of, squeezed
+from fsboost.explain.display import holds_booleans, long_frame, per_output, positions_of, squeezed
 from fsboost.explain.layout import columns_of, layout_of
 from fsboost.explain.stack import Scorer, intercept_of, stack_of
-from fsboost.losses.links import _is_per_output
 from fsboost.losses.objective import raw_scores
 from fsboost.model.ensemble import Ensemble
 
@@ -61,11 +60,8 @@ class Tables(Mapping[Any, Any]):
         term = self.terms[self._key(columns)]
         effects = term.values.reshape(term.weight.size, -1)
         results, link = per_output("effect", effects), self._model.link
-        links = link if _is_per_output(link) else [link] * effects.shape[1]
-        for (name, effect), own in zip(
-            per_output("relativity", effects).items(), links, strict=True
-        ):
-            if own == "log":
+        for k, (name, effect) in enumerate(per_output("relativity", effects).items()):
+            if link == "log" or (isinstance(link, tuple) and link[k : k + 1] == ("log",)):
                 results[name] = np.exp(effect)
         labels = (np.array(labels, object) for labels in term.labels)
         axes = dict(zip(term.columns, labels, strict=True))
@@ -133,11 +129,14 @@ def tables(model: Ensemble, X: Any, *, weight: Any = None, order: int | None = N
     weights = parts.purify(atoms, weight)
 
     in_table = schema.positions_in(table.names, table.is_named)
-    marks = {j: axis.marks(table.column(in_table[j])) for j, axis in axes.items()}
+    labellers = {
+        j: axis.labeller(table.column(in_table[j]), holds_booleans(X, in_table[j]))
+        for j, axis in axes.items()
+    }
     terms = [
         Term(
             columns=tuple(schema.names[j] for j in key),
-            labels=tuple(axes[j].labels(own, marks[j]) for j, own in zip(key, starts, strict=True)),
+            labels=tuple(labellers[j](own) for j, own in zip(key, starts, strict=True)),
             edges=tuple(axes[j].edges(own) for j, own in zip(key, starts, strict=True)),
             values=squeezed(parts.values[key]),
             weight=weights[key],

@@ -1,6 +1,10 @@
-"""One column as an axis of tables: its cells, their labels, and how trees sort them."""
+"""One column as an axis of tables: its cells, their labels, and how trees sort them.
+
+A column's atoms are the finest groups of its values that any tree could tell apart.
+"""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,10 +15,12 @@ from fsboost.data.categories import FewLevels, Levels, _by_name
 from fsboost.data.columns import Column
 from fsboost.data.numeric import NumberBins
 from fsboost.data.schema import Schema
-from fsboost.explain.display import MISSING_LABEL, UNSEEN_LABEL, in_units
+from fsboost.explain.display import MISSING_LABEL, UNSEEN_LABEL, as_booleans, in_units
 from fsboost.explain.grids import numbers_in
 from fsboost.explain.stack import Stack, owners
 from fsboost.kernels.formulas import MISSING
+
+Labeller = Callable[[NDArray], list[str]]  # from the cells' first atoms to their labels
 
 
 class Sorting(NamedTuple):
@@ -22,7 +28,7 @@ class Sorting(NamedTuple):
 
     answers: NDArray[np.int64]  # the distinct ways in which they set the bits of a leaf's index
     answer: NDArray[np.intp]  # each atom's place among those
-    unseen: NDArray[np.float64] | None  # the mix of answers that stands for the last atom
+    unseen: NDArray | None  # the mix of answers that stands for the last atom
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,21 +63,25 @@ class Intervals:
         return Sorting(*np.unique(answers, return_inverse=True), None)
 
     def edges(self, starts: NDArray) -> NDArray | None:
-        inner = starts[1 : len(starts) - self._has_missing]
-        return in_units(self.encoding.edges[inner - 1], self.encoding.kind)
+        return in_units(self.encoding.edges[self._inner_edges(starts)], self.encoding.kind)
 
-    def marks(self, column: Column) -> list[str]:
-        """The text at which each atom starts."""
+    def labeller(self, column: Column, is_boolean: bool) -> Labeller:
         edges, kind = self.encoding.edges, self.encoding.kind
         if kind == "numbers":
-            return ["-inf", *_shortest(edges, np.unique(numbers_in(column))), "inf"]
-        texts = [str(edge).removesuffix(" 00:00:00") for edge in in_units(edges, kind).tolist()]
-        return ["-inf", *texts, "inf"]
+            marks = _shortest(edges, np.unique(numbers_in(column)))
+        else:
+            marks = [str(edge).removesuffix(" 00:00:00") for edge in in_units(edges, kind).tolist()]
+        names = {"(-inf, 0.5]": "False", "(0.5, inf]": "True"} if is_boolean else {}
 
-    def labels(self, starts: NDArray, marks: list[str]) -> list[str]:
-        ends = [marks[start] for start in starts[: len(starts) - self._has_missing]]
-        intervals = [f"({low}, {high}]" for low, high in itertools.pairwise([*ends, marks[-1]])]
-        return intervals + [MISSING_LABEL] * self._has_missing
+        def labels(starts: NDArray) -> list[str]:
+            ends = ["-inf", *(marks[edge] for edge in self._inner_edges(starts)), "inf"]
+            intervals = [f"({low}, {high}]" for low, high in itertools.pairwise(ends)]
+            return [names.get(one, one) for one in intervals] + [MISSING_LABEL] * self._has_missing
+
+        return labels
+
+    def _inner_edges(self, starts: NDArray) -> NDArray:
+        return starts[1 : len(starts) - self._has_missing] - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,12 +116,11 @@ class Categories:
     def edges(self, starts: NDArray) -> NDArray | None:
         return None
 
-    def marks(self, column: Column) -> list[str]:
-        levels = self.encoding.levels
-        return [*(MISSING_LABEL if one is None else str(one) for one in levels), UNSEEN_LABEL]
-
-    def labels(self, starts: NDArray, marks: list[str]) -> list[str]:
-        return marks
+    def labeller(self, column: Column, is_boolean: bool) -> Labeller:
+        levels = np.array(self.encoding.levels, object)
+        shown = as_booleans(levels) if is_boolean else levels
+        labels = [MISSING_LABEL if level is None else str(level) for level in shown]
+        return lambda starts: [*labels, UNSEEN_LABEL]
 
 
 Axis = Intervals | Categories
@@ -125,6 +134,7 @@ def axis_of(schema: Schema, column: int) -> Axis:
     bins, shares = {}, {}
     for j in np.flatnonzero(owners(schema) == column).tolist():
         encoding = schema.columns[j]
+        assert not isinstance(encoding, NumberBins)
         by_level = dict(zip(encoding.levels, encoding.bins_by_position, strict=False))
         bins[j] = np.array([*map(by_level.get, levels), encoding.bins_by_position[-1]])
         if isinstance(encoding, FewLevels):

@@ -1,6 +1,5 @@
 """From trees to purified tables."""
 
-import functools
 import math
 from collections.abc import Mapping
 
@@ -19,10 +18,8 @@ class Decomposition:
 
     def __init__(self, layout: Layout, outputs: int) -> None:
         self.layout = layout
-        self.values = {
-            key: np.zeros((*map(len, starts), outputs))
-            for key, starts in ({(): []} | layout).items()
-        }
+        self.values = {key: np.zeros((*map(len, own), outputs)) for key, own in layout.items()}
+        self.values[()] = np.zeros(outputs)
 
     def add_trees(
         self, trees: Stack, axes: Mapping[int, Axis], bins: NDArray, weight: NDArray
@@ -33,7 +30,7 @@ class Decomposition:
             tree = trees.take(slice(m, m + 1))
             key = columns_of(tree.owner)
             sortings = {j: axes[j].sorting(tree) for j in key}
-            leaf = functools.reduce(np.add.outer, [one.answers for one in sortings.values()], 0)
+            leaf = sum(np.ix_(*(one.answers for one in sortings.values())))
             if len(key) <= order:
                 self._add_sorted(key, tree.leaves[0][leaf], sortings)
                 continue

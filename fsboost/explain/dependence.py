@@ -15,7 +15,14 @@ from fsboost.data.frames import library_of
 from fsboost.data.schema import Schema
 from fsboost.data.table import read_table
 from fsboost.data.targets import _read_weight
-from fsboost.explain.display import long_frame, per_output, positions_of, squeezed
+from fsboost.explain.display import (
+    as_booleans,
+    holds_booleans,
+    long_frame,
+    per_output,
+    positions_of,
+    squeezed,
+)
 from fsboost.explain.grids import Grid, grid_for
 from fsboost.explain.stack import Scorer, Stack, intercept_of, owners, stack_of
 from fsboost.kernels.formulas import BINS
@@ -86,6 +93,10 @@ def partial_dependence(
         grid_for(schema.columns[j], table.column(in_table[j]), weight, given, points)
         for j, given in zip(chosen, _by_column(grid, names), strict=True)
     ]
+    shown = [
+        as_booleans(grid.values) if holds_booleans(X, in_table[j]) else grid.values
+        for j, grid in zip(chosen, grids, strict=True)
+    ]
     shape, outputs = tuple(len(grid.values) for grid in grids), trees.leaves.shape[2]
     _check_size(math.prod(shape), individual * table.n_rows * outputs)
 
@@ -105,7 +116,7 @@ def partial_dependence(
             curves[point] = predicted
     return Dependence(
         columns=names,
-        grid=tuple(grid.values for grid in grids),
+        grid=tuple(shown),
         values=squeezed(means),
         weight=_weight_near(grids, weight),
         individual=None if curves is None else squeezed(np.moveaxis(curves, -1, 0)),
@@ -172,7 +183,7 @@ def _walk(
         held[moved] = leaves
 
 
-def _weight_near(grids: list[Grid], weight: NDArray) -> NDArray[np.float64]:
+def _weight_near(grids: list[Grid], weight: NDArray) -> NDArray:
     shape = [len(grid.values) + 1 for grid in grids]
     cells = np.ravel_multi_index([grid.nearest for grid in grids], shape)
     return np.bincount(cells, weight, math.prod(shape)).reshape(shape)[(slice(-1),) * len(shape)]

@@ -60,6 +60,17 @@ def frame_name(name: Hashable, library: nw.Implementation) -> Hashable:
     return name if library.is_pandas_like() else str(name)
 
 
+def holds_booleans(X: Any, position: int) -> bool:
+    """A model bins them as 0 and 1, so only the table can tell."""
+    table = nw.from_native(X, pass_through=True)
+    return isinstance(table, nw.DataFrame) and table[:, position].dtype == nw.Boolean
+
+
+def as_booleans(values: NDArray) -> NDArray:
+    names = {0: False, 1: True}
+    return np.array([names.get(one, one) if one == one else None for one in values], object)
+
+
 def in_units(values: NDArray, kind: str) -> NDArray:
     """Dates and durations from their seconds. Numbers stay as they are."""
     if kind == "numbers":

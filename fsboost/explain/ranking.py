@@ -85,12 +85,13 @@ def permutation_importance(
     no weight take no part.
     """
     trees, table, loss = stack_of(model), read_table(X), _loss_for(model, loss)
-    repeats, random = integer(repeats, "repeats", 1), np.random.default_rng(seed_of(seed))
+    repeats, seed = integer(repeats, "repeats", 1), seed_of(seed)
     targets, loss = freeze_for(read_targets(table, loss, y, weight, offset), loss)
     rows, _ = model._read(X, None if offset is None else 0.0)
     counted = np.flatnonzero(targets.weight)
     bins, targets = np.asarray(rows.columns).take(counted, 1), targets.take(counted)
-    objective = objective_of(targets, loss, "xla").around(intercept_of(model).astype(float_type()))
+    intercept = jax.device_put(intercept_of(model).astype(float_type()))
+    objective = objective_of(targets, loss, "xla").around(intercept)
 
     def losses(boost: NDArray) -> NDArray[np.float64]:
         return np.asarray(_losses(objective, boost.astype(float_type())), np.float64)
@@ -98,13 +99,13 @@ def permutation_importance(
     scorer, shuffled = Scorer(model.schema.rows(bins)), bins.copy()
     boost = scorer.sum(trees)
     before = losses(boost)
-    orders = [random.permutation(len(counted)) for _ in range(repeats)]
     rises = np.zeros((len(model.schema.names), repeats))
     for column in np.unique(trees.owner[trees.owner >= 0]):
         own, encodings = trees.asking(column), np.flatnonzero(owners(model.schema) == column)
-        part = scorer.sum(own)
-        for repeat, order in enumerate(orders):
-            shuffled[encodings] = bins[encodings].take(order, 1)
+        # Every column gets the same shuffles, which steadies their ranking.
+        part, random = scorer.sum(own), np.random.default_rng(seed)
+        for repeat in range(repeats):
+            shuffled[encodings] = bins[encodings].take(random.permutation(len(counted)), 1)
             change = Scorer(model.schema.rows(shuffled)).sum(own) - part
             rises[column, repeat] = (losses(boost + change) - before).sum() / targets.weight.sum()
         shuffled[encodings] = bins[encodings]
