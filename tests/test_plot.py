@@ -140,11 +140,11 @@ def test_bars_and_dots_stand_beside_their_own_names(model):
     close(ax.lines[0].get_xdata(), means)
 
 
-@pytest.mark.parametrize("columns", [["town", "garage"], ["garage", "town"]])
+@pytest.mark.parametrize("columns", [["town", AGE], [AGE, "town"]])
 def test_a_heat_map_has_its_cells_the_right_way_round(model, columns):
-    ax = plot.dependence(model, X, columns, offset=0.0, top=3)
+    ax = plot.dependence(model, X, columns, offset=0.0, grid={AGE: [60, 25]}, top=3)
     means = [
-        [model.predict(X.assign(town=town, garage=garage), 0.0).mean() for garage in (0, 1)]
+        [model.predict(X.assign(town=town, **{AGE: age}), 0.0).mean() for age in (25, 60)]
         for town in ticks(ax)
     ]
     close(ax.collections[0].get_array(), means)

@@ -1,6 +1,7 @@
 """What all figures share: axes, colours, and the user's text. Only this imports matplotlib."""
 
 import datetime
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -108,7 +109,11 @@ def plain(value: Any, digits: int = 6) -> str:
 def shortened(words: str, most: int) -> str:
     """Long names tend to differ at their ends, so the middle goes."""
     words = "".join(letter if letter.isprintable() else " " for letter in words)
-    return words if len(words) <= most else f"{words[: most // 2]}…{words[1 - most // 2 :]}"
+    if len(words) <= most:
+        return words
+    start, end = words[: most // 2], words[1 - most // 2 :]
+    # Cut between words, where that loses only a few letters.
+    return re.sub(r" \S{0,6}$", " ", start) + "…" + re.sub(r"^\S{0,6} ", " ", end)
 
 
 def text(value: Any, width: int = 60, lines: int = 2) -> str:

@@ -131,7 +131,7 @@ def _question(column: Encoding, threshold: int, missing_right: bool) -> str:
 
 
 def _edge(edges: NDArray, at: int, kind: str) -> str:
-    """With the digits that it takes to tell the edge from its neighbours, and from whole numbers."""
+    """With enough digits to tell the edge from its neighbours, and from whole numbers."""
     if kind != "numbers":
         return style.plain(in_units(edges[at : at + 1], kind)[0])
     room = np.diff(edges[max(at - 1, 0) : at + 2]).min(initial=1) / 10
