@@ -42,6 +42,15 @@ def fremtpl2(folder):
     return X, claims.clip(max=4), np.log(exposure.clip(max=1)), split(len(X), is_test)
 
 
+def fremtpl2_tables(folder):
+    """freMTPL2 as published: a row for each policy, and a row for each claim's amount."""
+    if folder is None:
+        from sklearn.datasets import fetch_openml
+
+        return [fetch_openml(data_id=number, as_frame=True).frame for number in (41214, 41215)]
+    return [pd.read_parquet(folder / f"freMTPL2{part}.parquet") for part in ("freq", "sev")]
+
+
 def california(folder):
     """California house values in $100,000 (Pace and Barry), with counts per household."""
     if folder is None:

@@ -243,8 +243,8 @@ def test_importance_counts_all_encodings_of_a_column_as_one():
 def test_gain_importance_needs_no_data_frame_library(tmp_path):
     fitted().save(tmp_path / "model.fsb")
     code = (
-        "import sys, fsboost.explain as e, fsboost as fb; e.importance(fb.load(sys.argv[1])).shares;"
-        "assert 'pandas' not in sys.modules"
+        "import sys; from fsboost import explain, load;"
+        "explain.importance(load(sys.argv[1])).shares; assert 'pandas' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, tmp_path / "model.fsb"], check=True)
 

@@ -66,9 +66,8 @@ def test_tables_add_up_and_every_slice_is_centred(depth, outputs, order):
 def test_with_independent_columns_they_are_the_classical_anova(order):
     model = random_model(6, n_trees=10, schema=DIGITS, X=LATTICE)
     shares = np.random.default_rng(0).dirichlet([3] * 10, 4)
-    tables = explain.tables(
-        model, LATTICE, weight=np.einsum("a,b,c,d", *shares).ravel(), order=order
-    )
+    weight = np.einsum("a,b,c,d", *shares).ravel()
+    tables = explain.tables(model, LATTICE, weight=weight, order=order)
     scores, left_out = model.predict_raw(LATTICE).reshape([10] * 4).astype(float), 0.0
     for key in (key for size in range(1, 5) for key in itertools.combinations(range(4), size)):
         expected = scores
@@ -82,7 +81,7 @@ def test_with_independent_columns_they_are_the_classical_anova(order):
         cells = np.ix_(*(np.searchsorted(edges, range(10)) for edges in term.edges))
         np.testing.assert_allclose(term.values[cells], expected.squeeze(), atol=1e-6)
     np.testing.assert_allclose(tables.remainder.reshape([10] * 4), left_out, atol=2e-6)
-    variance = np.cov(scores.ravel(), aweights=np.einsum("a,b,c,d", *shares).ravel(), ddof=0)
+    variance = np.cov(scores.ravel(), aweights=weight, ddof=0)
     assert tables.summary().variance.sum() / variance + tables.remainder_share == pytest.approx(1)
 
 
@@ -140,14 +139,15 @@ def test_only_outputs_with_a_log_link_have_relativities(link, names):
     assert list(frame) == ["age", "effect_0", "effect_1", *names, "weight"]
 
 
-@pytest.mark.parametrize(("width", "need"), [(9, "cells"), (40, "tables")])
-def test_too_large_a_decomposition_is_refused_with_an_order_that_fits(width, need):
+@pytest.mark.parametrize(("width", "need", "order"), [(9, "cells", 3), (40, "tables", 2)])
+def test_too_large_a_decomposition_is_refused_with_an_order_that_fits(width, need, order):
     edges = np.linspace(0, 1, 200)
     schema = Schema(tuple(NumberBins(j, "numbers", edges, 1) for j in range(width)), False)
     X = np.random.default_rng(0).random((20, width))
     model = random_model(6, n_trees=600, schema=schema, X=X)
-    with pytest.raises(ValueError, match=f"{need}.*Pass order=2 or less"):
+    with pytest.raises(ValueError, match=f"{need}.*Pass order={order} or less"):
         explain.tables(model, X)
+    assert max(map(len, explain.tables(model, X, order=order))) == order
 
 
 def test_no_trees_have_no_tables_and_bad_input_is_refused():

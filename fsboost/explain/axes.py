@@ -145,7 +145,8 @@ def axis_of(schema: Schema, column: int) -> Axis:
 def _shortest(edges: NDArray, values: NDArray) -> list[str]:
     """Six digits or more: enough to tell the edges apart, and to keep each value on its side."""
     sides = values.searchsorted(edges, "right")
-    for digits in range(6, 18):
+    whole = len(f"{abs(edges).max(initial=0):.0f}")  # halves between integers stay exact
+    for digits in range(min(max(6, whole + 1), 17), 18):
         rounded = np.array([f"{edge:.{digits}g}" for edge in edges], float)
         if (np.diff(rounded) > 0).all() and (values.searchsorted(rounded, "right") == sides).all():
             break

@@ -1,23 +1,15 @@
 """The least squares behind the tables. Arrays have one axis per column, then the outputs."""
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.sparse
-import scipy.sparse.linalg
 from numpy.typing import NDArray
 
-PRIOR = 1e-6  # the share of the weight that is spread over all cells, to settle the empty ones
+PRIOR = 1e-7  # the share of the weight that is spread over all cells, to settle the empty ones
 TOLERANCE = 1e-11
-MOST_STEPS = 2000
-
-
-def margins(weight: NDArray) -> list[NDArray[np.float64]]:
-    """Each axis's shares of the weight."""
-    axes = range(weight.ndim)
-    return [weight.sum(tuple(set(axes) - {axis})) / weight.sum() for axis in axes]
+MOST_STEPS = 20_000  # only a backstop: whatever is moved, the tables keep their sum
 
 
 def purify(values: NDArray, weight: NDArray) -> list[NDArray[np.float64]]:
@@ -27,7 +19,8 @@ def purify(values: NDArray, weight: NDArray) -> list[NDArray[np.float64]]:
     starts from the answer for independent columns and changes it as little as it can.
     """
     parts = []
-    for axis, shares in enumerate(margins(weight)):
+    for axis in range(weight.ndim):
+        shares = np.einsum(weight, range(weight.ndim), [axis]) / weight.sum()
         parts.append(np.tensordot(shares, values, (0, axis)))
         values -= np.expand_dims(parts[-1], axis)
     if weight.ndim > 1:
@@ -47,27 +40,52 @@ def additive_fit(
     values: NDArray, weight: NDArray, groups: Sequence[NDArray], sizes: Sequence[int]
 ) -> list[NDArray[np.float64]]:
     """For each way of grouping the (n, K) values, effects whose sum fits them best."""
-    starts = np.cumsum([0, *sizes])
-    places = np.stack(groups, axis=1) + starts[:-1]
-    roots = np.sqrt(weight / weight.sum())
-    norms = np.sqrt(np.bincount(places.ravel(), np.repeat(roots**2, len(groups)), starts[-1]))
-    norms[norms == 0] = 1
-    rows = np.arange(0, places.size + 1, len(groups))
+    starts, shares = np.cumsum([0, *sizes]), weight / weight.sum()
+    masses = np.concatenate([np.bincount(g, shares, n) for g, n in zip(groups, sizes, strict=True)])
+    # Only groups with weight get a column, scaled to length 1 so that few steps are needed.
+    used, roots = masses > 0, np.sqrt(shares)
+    norms, column = np.sqrt(masses[used]), np.maximum(np.cumsum(used, dtype=np.int32) - 1, 0)
+    places = np.stack([column[start:][g] for start, g in zip(starts, groups, strict=False)], axis=1)
     entries = (roots[:, None] / norms[places]).ravel()
-    design = scipy.sparse.csr_array((entries, places.ravel(), rows), (len(weight), starts[-1]))
-    solve = functools.partial(
-        scipy.sparse.linalg.lsqr, atol=TOLERANCE, btol=TOLERANCE, conlim=0, iter_lim=MOST_STEPS
-    )
-    effects = np.stack([solve(design, roots * output)[0] / norms for output in values.T], axis=1)
+    rows = np.arange(0, places.size + 1, len(groups))
+    design = scipy.sparse.csr_array((entries, places.ravel(), rows), (len(weight), len(norms)))
+    effects = np.zeros((len(masses), values.shape[1]))
+    for k, output in enumerate(values.T):
+        effects[used, k] = _least_squares(design, roots * output) / norms
     return np.split(effects, starts[1:-1])
+
+
+def _least_squares(design: scipy.sparse.csr_array, target: NDArray) -> NDArray[np.float64]:
+    """The shortest solution, by conjugate gradients.
+
+    SciPy's solvers call BLAS at each step, whose threads slow them severalfold on a busy machine.
+    """
+
+    def square(vector: NDArray) -> float:
+        return np.einsum("i,i", vector, vector)
+
+    solution, transposed, scale = np.zeros(design.shape[1]), design.T, np.sqrt(square(target))
+    residual = target / (scale or 1)
+    direction = transposed @ residual
+    steepness = square(direction)
+    for _ in range(MOST_STEPS):
+        if not steepness > TOLERANCE**2:
+            break
+        change = design @ direction
+        step = steepness / square(change)
+        solution += step * direction
+        residual -= step * change
+        slope = transposed @ residual
+        before, steepness = steepness, square(slope)
+        direction = slope + steepness / before * direction
+    return solution * scale
 
 
 def low_orders(
     values: NDArray, weight: NDArray, order: int
 ) -> Iterator[tuple[tuple[int, ...], NDArray[np.float64]]]:
     """Tables on up to `order` axes whose sum is nearest to a small table, with their axes."""
-    spread = [shares + PRIOR for shares in margins(weight)]
-    weight = weight / weight.sum() + PRIOR * functools.reduce(np.multiply.outer, spread)
+    weight = weight / weight.sum() + PRIOR / weight.size
     # Treatment coding: a cell has a parameter if at most `order` of its places are not the first.
     cells = np.indices(weight.shape).reshape(weight.ndim, -1)
     has_parameter = np.count_nonzero(cells, axis=0) <= order
