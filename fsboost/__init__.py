@@ -1,6 +1,6 @@
 """Gradient boosting as gradient descent in function space."""
 
-from fsboost import interop, losses
+from fsboost import explain, interop, losses, metrics, plot
 from fsboost.boosting.adaboost import adaboost
 from fsboost.boosting.core import boost, ensemble, init, step
 from fsboost.boosting.fit import fit
@@ -9,6 +9,7 @@ from fsboost.boosting.holdout import Holdout
 from fsboost.boosting.round import State
 from fsboost.data.dataset import Dataset, prepare
 from fsboost.losses.loss import Loss
+from fsboost.model.balance import balance
 from fsboost.model.ensemble import Ensemble, load
 from fsboost.model.history import History
 from fsboost.trees.tree import Tree
@@ -26,15 +27,19 @@ __all__ = [
     "State",
     "Tree",
     "adaboost",
+    "balance",
     "boost",
     "cross_validate",
     "ensemble",
+    "explain",
     "fit",
     "forest",
     "init",
     "interop",
     "load",
     "losses",
+    "metrics",
+    "plot",
     "prepare",
     "search",
     "step",
