@@ -22,8 +22,9 @@ from fsboost.losses.loss import Loss
 from fsboost.losses.objective import Objective
 from fsboost.losses.slopes import slopes_at
 from fsboost.model.ensemble import Ensemble
+from fsboost.trees.grow import in_integers
 from fsboost.trees.leaves import from_the_root, sum_by_leaf
-from fsboost.trees.tree import Tree, look_up
+from fsboost.trees.tree import Tree
 
 SHARED = "min_leaf_weight subsample colsample colsample_level monotone interactions"
 SHARED += " max_bins categorical seed backend"
@@ -86,26 +87,26 @@ class AdaBoost(Boosting):
         # (d) of the round before: a row's weight w is its loss, here kept from underflowing.
         exponent = jnp.where(objective.weight > 0, (0.5 - y) * f.boost[0], -jnp.inf)
         w = objective.weight * jnp.exp(exponent - exponent.max())
-        w *= kernels.total(objective.weight) / kernels.total(w)
+        w *= objective.total_weight / kernels.total(w)
 
         # (a) Fit a classifier G to the rows, using the weights w.
-        weighted = replace(objective, loss=GINI, weight=w, full_weight=None)
+        weighted = replace(objective.weighted(w), loss=GINI, full_weight=None)
         r = slopes_at(weighted, jnp.zeros_like(f.boost), state.kappa, "newton")
         penalty = settings.penalty_for(r.unit)
-        R = regions(state, weighted, bins, r, penalty, settings)
+        R = regions(state, weighted, bins, in_integers(kernels, r, w, penalty, (0,)), settings)
         sums = sum_by_leaf(kernels, r, w, R.leaf, settings.depth)
         means = constrained(from_the_root(sums, penalty, "gradient"), R, sums, penalty, settings)
         G = jnp.where(means > 0, 1, -1)
 
         # (b) Its weighted error, and (c) its vote alpha.
-        is_wrong = (look_up(G, R.leaf)[0] > 0) != (y == 1)
+        is_wrong = (G[R.leaf, 0] > 0) != (y == 1)
         err = kernels.total(jnp.where(is_wrong, w, 0)) / kernels.total(w)
         odds = (1 - err) / jnp.maximum(err, LEAST_ERROR)
         alpha = jnp.maximum(settings.learning_rate(state.round) * jnp.log(odds), 0).astype(w.dtype)
 
         counts = kernels.leaf_sums(objective.weight, R.leaf, len(G))
         tree = Tree(*R.splits, R.gain, alpha * G, counts, r.kappa)
-        after = objective.at(f.boost + look_up(tree.leaves, R.leaf), f)
+        after = objective.at(kernels.add_leaves(f.boost, tree.leaves, R.leaf), f)
         state = replace(
             state, round=state.round + 1, position=after, sound=jnp.isfinite(after.mean)
         )

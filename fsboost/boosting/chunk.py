@@ -54,6 +54,10 @@ def chunk(
 ) -> tuple[State, Watch | None, Array, Log]:
     """Unlike a scan, this loop can end after any round, so early stopping wastes no tree."""
     train, valid, bins, scheme, settings = setup
+    train, valid = (
+        rows and rows._replace(objective=rows.objective.weighted(rows.objective.weight))
+        for rows in (train, valid)
+    )
 
     def round_(state: State, watch: Watch | None) -> tuple[State, Watch | None, Log]:
         state, tree, notes = scheme.round(state, train.objective, bins, settings)

@@ -90,6 +90,8 @@ def _scan(
     settings: Settings,
     n_trees: int,
 ) -> tuple[State, Tree, Array, Notes]:
+    objective = objective.weighted(objective.weight)
+
     def round_(state: State, _: None) -> tuple[State, tuple[Tree, Array, Notes]]:
         state, tree, notes = scheme.round(state, objective.around(state.intercept), bins, settings)
         return state, (tree, state.loss, notes)
@@ -121,6 +123,8 @@ def assemble(
 
 
 def on_device(model: Ensemble) -> Ensemble:
+    if is_traced(model):  # under vmap and grad, JAX 0.10 mishandles a transfer of several arrays
+        return model
     intercept, trees = jax.device_put((model.intercept, model.trees))
     return replace(model, intercept=intercept, trees=trees)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fsboost.losses.objective import Objective, Position
 from fsboost.model.history import History
-from fsboost.trees.tree import Rows, Tree, values_at
+from fsboost.trees.tree import Rows, Tree, add_tree
 
 
 class Reading(NamedTuple):
@@ -24,8 +24,8 @@ class Monitor(NamedTuple):
     rows: Rows
     metrics: dict[str, Partial]  # frozen
 
-    def values(self, tree: Tree) -> Array:
-        return values_at(tree, self.rows, self.objective.kernels)
+    def plus(self, boost: Array, tree: Tree) -> Array:
+        return add_tree(boost, tree, self.rows, self.objective.kernels)
 
     def read(self, position: Position) -> Reading:
         def mean(metric: Partial) -> Array:
@@ -40,7 +40,7 @@ def replay(monitor: Monitor, trees: Tree | None) -> tuple[Position, Reading]:
     """The position after stacked trees, and the readings after 0, 1, ... of them."""
 
     def add(position: Position, tree: Tree) -> tuple[Position, Reading]:
-        position = monitor.objective.at(position.boost + monitor.values(tree), position)
+        position = monitor.objective.at(monitor.plus(position.boost, tree), position)
         return position, monitor.read(position)
 
     position = monitor.objective.origin()

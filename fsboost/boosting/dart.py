@@ -49,14 +49,14 @@ class Dart(Boosting):
         state, tree = advance(replace(state, position=thinned), objective, bins, settings)
 
         tree = replace(tree, leaves=new * tree.leaves)
-        after = objective.at(thinned.boost + kept * absent + train.values(tree), before)
+        after = objective.at(train.plus(thinned.boost + kept * absent, tree), before)
         rescaled = jnp.where(dropped, kept * scales, scales)
         trees = jax.tree.map(lambda stack, one: stack.at[m].set(one), trees, tree)
         memory, sound = Earlier(trees, rescaled, rescaled - scales), jnp.isfinite(after.mean)
         return replace(state, position=after, memory=memory, sound=state.sound & sound), tree, {}
 
     def follow(self, boost: Array, monitor: Monitor, tree: Tree, state: State) -> Array:
-        return boost + _sum(state.memory.trees, state.memory.shifts, monitor) + monitor.values(tree)
+        return monitor.plus(boost + _sum(state.memory.trees, state.memory.shifts, monitor), tree)
 
     def finish(self, model: Ensemble, notes: Notes, state: State, settings: Settings) -> Ensemble:
         scales = self._scales_after(model.n_trees, settings)
@@ -96,7 +96,7 @@ def _sum(trees: Tree, factors: Array, monitor: Monitor) -> Array:
     def total(trees: Tree, factors: Array, order: Array, count: Any) -> Array:
         def add(i: Array, sums: Array) -> Array:
             tree = jax.tree.map(lambda stack: stack[order[i]], trees)
-            return sums + factors[order[i]] * monitor.values(tree)
+            return monitor.plus(sums, replace(tree, leaves=factors[order[i]] * tree.leaves))
 
         shape = trees.leaves.shape[-1], len(monitor.objective.weight)
         return jax.lax.fori_loop(0, count, add, jnp.zeros(shape, factors.dtype))

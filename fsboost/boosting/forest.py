@@ -111,7 +111,7 @@ class Forest(Boosting):
         return replace(alone, position=after, kappa=state.kappa, memory=memory), tree, notes
 
     def follow(self, boost: Array, monitor: Monitor, tree: Tree, state: State) -> Array:
-        return boost + (monitor.values(tree) - boost) / state.round
+        return boost + (monitor.plus(jnp.zeros_like(boost), tree) - boost) / state.round
 
     def finish(self, model: Ensemble, notes: Notes, state: State, settings: Settings) -> Ensemble:
         history, leaves = model.history, model.trees.leaves / max(1, model.n_trees)
@@ -125,7 +125,7 @@ def _centring(objective: Objective, boost: Array, kappa: Array) -> Array:
     """A Newton step for all rows. A mean of log rates would otherwise predict too few events."""
     slopes, total = slopes_at(objective, boost, kappa, "auto"), objective.kernels.total
     step = jnp.where(slopes.first_order, 0, -total(slopes.g) / total(slopes.c))
-    one_leaf = jnp.zeros(len(objective.weight), jnp.uint8)
+    one_leaf = jnp.zeros(len(objective.weight), jnp.uint16)
     return descend(objective, objective.at(boost), step[None], one_leaf)[0][0]
 
 

@@ -11,7 +11,6 @@ from fsboost.losses.line_search import NOISE, minimise
 from fsboost.losses.objective import Objective, Position
 from fsboost.trees.grow import Penalty
 from fsboost.trees.leaves import Sums, clipped
-from fsboost.trees.tree import look_up
 
 TRUSTED = 0.1, 1.5  # the range of actual over predicted decrease in which a Newton step stands
 SMALLEST_SCALE = 2.0**-10  # an update that still hurts at this scale is dropped
@@ -53,16 +52,18 @@ def _along(problem: Problem, step: Array, first_order: Array, exact: bool) -> Ar
     def by_leaf(values: Array) -> Array:
         return objective.kernels.leaf_sums(values, leaf, len(step))
 
+    def moved(values: Array) -> Array:
+        return objective.kernels.add_leaves(position.boost, values, leaf)
+
     def cost(values: Array) -> Array:
         return (penalty.l2 / 2 * values**2 + penalty.l1 * abs(values)).sum(axis=1)
 
     def change(values: Array) -> Array:
-        losses = objective.losses(position.boost + look_up(values, leaf))
-        return by_leaf(losses - position.losses) + cost(values)
+        return by_leaf(objective.losses(moved(values)) - position.losses) + cost(values)
 
     def trial(t: Array) -> tuple[Array, Array]:
         values = clipped(t[:, None] * step, penalty)
-        gradient = by_leaf(objective.gradient(position.boost + look_up(values, leaf))).T
+        gradient = by_leaf(objective.gradient(moved(values))).T
         slope = (gradient + penalty.l2 * values) * step + penalty.l1 * abs(step)
         return change(values), jnp.where(abs(values) < penalty.max_step, slope, 0).sum(axis=1)
 
@@ -98,11 +99,11 @@ def descend(
     objective: Objective, position: Position, leaves: Array, leaf: Array
 ) -> tuple[Array, Position]:
     """Add a tree, halved until the loss does not rise. Return its leaves and the new position."""
-    leaves = jnp.where(jnp.isfinite(leaves), leaves, 0)
+    leaves, add = jnp.where(jnp.isfinite(leaves), leaves, 0), objective.kernels.add_leaves
     fixed, before, full = jax.lax.stop_gradient((objective, position, leaves))
 
     def attempt(scale: Array) -> tuple[Array, Position]:
-        return scale, fixed.at(before.boost + look_up(scale * full, leaf), before)
+        return scale, fixed.at(add(before.boost, scale * full, leaf), before)
 
     def hurts(carry: tuple[Array, Position]) -> Array:
         scale, after = carry
@@ -112,5 +113,5 @@ def descend(
         return attempt(jnp.where(carry[0] > SMALLEST_SCALE, carry[0] / 2, 0))
 
     scale, after = jax.lax.while_loop(hurts, halve, attempt(jnp.ones_like(before.mean)))
-    reference = objective.at(position.boost + look_up(scale * leaves, leaf), position)
+    reference = objective.at(add(position.boost, scale * leaves, leaf), position)
     return scale * leaves, with_derivative_of(reference, after)

@@ -12,13 +12,13 @@ from fsboost.boosting import guard
 from fsboost.boosting.rules import allowed
 from fsboost.boosting.settings import Settings, check_size
 from fsboost.boosting.values import leaf_values
-from fsboost.kernels.interface import Bins
+from fsboost.kernels.interface import Bins, Limits
 from fsboost.losses.objective import Objective, Position
 from fsboost.losses.slopes import Slopes, slopes_at, smoothed_gradient
-from fsboost.trees.grow import Penalty, Regions, grow
+from fsboost.trees.grow import Penalty, Regions, grow, in_integers
 from fsboost.trees.leaves import Sums, sum_by_leaf
 from fsboost.trees.monotone import in_order
-from fsboost.trees.tree import Tree, look_up
+from fsboost.trees.tree import Tree
 
 
 @jax.tree_util.register_dataclass
@@ -52,8 +52,8 @@ def advance(
     penalty = settings.penalty_for(r.unit)
 
     # (b) Fit a tree to them, giving the terminal regions R.
-    target = _target(state, objective, r, pushed, settings.method)
-    R = regions(state, objective, bins, target, penalty, settings)
+    target = _target(state, objective, r, pushed, penalty, settings.method)
+    R = regions(state, objective, bins, target, settings)
 
     # (c) In each region, the value gamma that minimises the loss.
     sums = sum_by_leaf(kernels, r, weight, R.leaf, settings.depth)
@@ -64,7 +64,7 @@ def advance(
     leaves = (settings.learning_rate(state.round) * gamma).astype(gamma.dtype)
     leaves = constrained(leaves, R, sums, penalty, settings)
     if settings.method == "newton":
-        f = objective.at(f.boost + look_up(leaves, R.leaf), f)
+        f = objective.at(kernels.add_leaves(f.boost, leaves, R.leaf), f)
     else:
         leaves, f = guard.descend(objective, f, leaves, R.leaf)
 
@@ -76,16 +76,10 @@ def advance(
 
 
 def regions(
-    state: State,
-    objective: Objective,
-    bins: Bins,
-    slopes: Slopes,
-    penalty: Penalty,
-    settings: Settings,
+    state: State, objective: Objective, bins: Bins, target: tuple[Array, Limits], settings: Settings
 ) -> Regions:
-    rules = functools.partial(allowed, settings.sampling, settings.constraints, bins, state.round)
-    weight, outputs = objective.weight, objective.loss.varying
-    return grow(objective.kernels, bins, slopes, weight, penalty, outputs, settings.depth, rules)
+    given = settings.sampling, settings.constraints, bins, objective.loss.varying, state.round
+    return grow(objective.kernels, bins, *target, settings.depth, functools.partial(allowed, *given))
 
 
 def constrained(
@@ -117,19 +111,25 @@ def _smooths(state: State) -> Array:
 
 
 def _target(
-    state: State, objective: Objective, slopes: Slopes, pushed: Array | None, method: str
-) -> Slopes:
-    """The slopes that choose the splits."""
+    state: State,
+    objective: Objective,
+    slopes: Slopes,
+    pushed: Array | None,
+    penalty: Penalty,
+    method: str,
+) -> tuple[Array, Limits]:
+    """The slopes that choose the splits, in integers."""
     objective, boost, slopes = jax.lax.stop_gradient((objective, state.position.boost, slopes))
+    kernels, outputs = objective.kernels, objective.loss.varying
 
-    def with_size(g: Array) -> tuple[Array, Array]:
-        return g, objective.kernels.total(abs(g))
+    def rounded(g: Array | None) -> tuple[Array, Limits]:
+        own = slopes if g is None else slopes._replace(g=g, abs_gradient=kernels.total(abs(g)))
+        return in_integers(kernels, own, objective.weight, penalty, outputs)
 
-    g, size = (slopes.g, slopes.abs_gradient) if pushed is None else with_size(pushed)
-    if method == "auto":
-        g, size = jax.lax.cond(
-            slopes.first_order.any() & _smooths(state),
-            lambda: with_size(g - slopes.g + smoothed_gradient(objective, boost, slopes, 1)),
-            lambda: (g, size),
-        )
-    return slopes._replace(g=g, abs_gradient=size)
+    def smoothed() -> tuple[Array, Limits]:
+        g = smoothed_gradient(objective, boost, slopes, 1)
+        return rounded(g if pushed is None else pushed - slopes.g + g)
+
+    if method != "auto":
+        return rounded(pushed)
+    return jax.lax.cond(slopes.first_order.any() & _smooths(state), smoothed, lambda: rounded(pushed))

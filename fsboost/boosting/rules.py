@@ -10,13 +10,19 @@ from fsboost.kernels.interface import Allowed, Bins
 
 
 def allowed(
-    sampling: Sampling, constraints: Constraints, bins: Bins, round_: Array, asked: list[Array]
+    sampling: Sampling,
+    constraints: Constraints,
+    bins: Bins,
+    outputs: tuple[int, ...],
+    round_: Array,
+    asked: Array,
 ) -> Allowed:
     """For the level below those that have `asked` these columns."""
-    count, owner = len(bins.columns), constraints.owner
+    count, owner, signs = len(bins.columns), constraints.owner, constraints.signs
     own_draws = len(asked) * count  # each level has its own stretch of the random stream
-    signs = jnp.zeros((count, 0), jnp.float32) if constraints.signs is None else constraints.signs
-    first, stop = jnp.zeros(count, jnp.int32), jnp.full(count, BINS, jnp.int32)
+    signs = jnp.zeros((0, len(outputs)), jnp.float32) if signs is None else signs[:, list(outputs)]
+    size = count if sampling.random_splits or owner is not None else 0
+    first, stop = jnp.zeros(size, jnp.int32), jnp.full(size, BINS, jnp.int32)
     if sampling.random_splits:
         choices = jnp.diff(bins.starts) - 2  # thresholds that leave values on both sides
         draws = sampling.uniform(round_, Use.THRESHOLDS, own_draws + jnp.arange(count))
@@ -29,8 +35,8 @@ def allowed(
     if sampling.colsample is not None:
         draws = sampling.uniform(round_, Use.COLUMNS, owner)
         columns = _share_of(columns, sampling.colsample, draws, owner)
-    if constraints.groups is not None and asked:
-        columns &= _companions(jnp.stack(asked), constraints.groups, owner)
+    if constraints.groups is not None and len(asked):
+        columns &= _companions(asked, constraints.groups, owner)
     if sampling.colsample_level is not None:
         draws = sampling.uniform(round_, Use.LEVELS, own_draws + owner)
         columns = _share_of(columns, sampling.colsample_level, draws, owner)

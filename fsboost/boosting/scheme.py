@@ -44,7 +44,7 @@ class Boosting:
 
     def follow(self, boost: Array, monitor: Monitor, tree: Tree, state: State) -> Array:
         """Other rows' scores after the round that gave `tree` and `state`."""
-        return boost + monitor.values(tree)
+        return monitor.plus(boost, tree)
 
     def finish(self, model: Ensemble, notes: Notes, state: State, settings: Settings) -> Ensemble:
         """Complete a model that holds the first of the trees, as the rounds returned them."""

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
 from fsboost.arrays import aligned_bytes, float_type, padded_to, static
 from fsboost.checks import integer, seed_of
@@ -20,7 +19,7 @@ from fsboost.data.schema import Encoding, Schema
 from fsboost.data.table import Table, check_names, read_table
 from fsboost.data.targets import Targets, freeze_for, read_targets
 from fsboost.kernels import resolve_backend
-from fsboost.kernels.cpu import host
+from fsboost.kernels.cpu import host, lanes
 from fsboost.kernels.formulas import BINS
 from fsboost.kernels.interface import Bins
 from fsboost.losses.baseline import Baseline, baseline
@@ -156,23 +155,8 @@ def _dataset(
     rows = jax.device_put(rows)
     bins = Bins(
         rows.columns if is_shown else jax.device_put(columns),
-        jax.device_put(_blocks(columns)),
-        jax.device_put(starts),
+        *jax.device_put((*lanes.pack(columns, np.diff(starts)), starts)),
         slots=-(-int(starts[-1]) // BINS) * BINS,
     )
     sample = sample_of(targets.y, targets.weight)
     return Dataset(objective.y, objective.weight, objective.offset, bins, rows, schema, sample)
-
-
-def _blocks(columns: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Deal the columns evenly into blocks of up to eight, with each row's bins side by side."""
-    count = -(-len(columns) // 8)
-    width = -(-len(columns) // count)
-    blocks = aligned_bytes((count, columns.shape[1], 8))
-
-    def fill(block: int) -> None:
-        for place, column in enumerate(columns[block * width : (block + 1) * width]):
-            blocks[block, :, place] = column
-
-    host.in_threads(fill, range(count), 2 * columns.size)
-    return blocks

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from fsboost.data.columns import Column, Numbers, as_numbers
 from fsboost.data.table import title
-from fsboost.kernels.cpu import host
+from fsboost.kernels.cpu.binning import UNWEIGHTED, find_bins, learn_edges
 from fsboost.kernels.formulas import BINS, MISSING
+
+INFINITIES = np.full(BINS, np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +35,11 @@ class NumberBins:
                 f"{numbers.kind if numbers else 'text'} here. Convert it to {self.kind}."
             )
         missing = np.array([self.missing_bin], np.uint8)
-        return host.find_bins(numbers.values[:, None], padded(self.edges)[None], missing)[0]
+        return find_bins(numbers.values[:, None], padded(self.edges)[None], missing)[0]
 
 
 def padded(edges: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.concatenate([edges, np.full(BINS - len(edges), np.inf)])
+    return np.concatenate([edges, INFINITIES[len(edges) :]])
 
 
 def fit_numbers(
@@ -45,29 +47,14 @@ def fit_numbers(
 ) -> NumberBins:
     """`weight` is None if all rows weigh the same. Every row is used: none is sampled."""
     if weight is None:
-        counted, ordered = len(column.values), np.sort(column.values)
+        counted, ordered, weight = len(column.values), np.sort(column.values), UNWEIGHTED
     else:
         # NaN would take argsort off its fast path.
         rows = np.flatnonzero((weight > 0) & ~np.isnan(column.values))
         rows = rows[np.argsort(column.values[rows])]
         counted, ordered, weight = int(np.count_nonzero(weight)), column.values[rows], weight[rows]
-    present = int(np.searchsorted(ordered, ordered.dtype.type(np.nan)))
+    present = int(ordered.searchsorted(ordered.dtype.type(np.nan)))
     if present == 0:
         return NumberBins(name, column.kind, np.empty(0), MISSING)
-
-    values, masses = host.distinct(ordered[:present], weight)
-    if len(values) <= max_bins:
-        firsts = np.arange(1, len(values))
-    else:
-        firsts = host.quantile_cuts(masses, max_bins)
-    edges = _between(values[firsts - 1].astype(np.float64), values[firsts].astype(np.float64))
-    by_bin = np.cumsum(np.add.reduceat(masses, np.append(0, firsts)))
-    median_bin = 1 + int(np.searchsorted(by_bin, by_bin[-1] * (0.5 - 1e-9)))
-    return NumberBins(name, column.kind, edges, MISSING if present < counted else median_bin)
-
-
-def _between(low: NDArray[np.float64], high: NDArray[np.float64]) -> NDArray[np.float64]:
-    """An edge that `high` exceeds and `low` does not, also for infinities and neighbours."""
-    with np.errstate(invalid="ignore"):
-        middle = low / 2 + high / 2
-    return np.where((middle >= low) & (middle < high), middle, low)
+    edges, median = learn_edges(ordered[:present], weight, max_bins)
+    return NumberBins(name, column.kind, edges, MISSING if present < counted else 1 + median)

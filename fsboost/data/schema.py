@@ -14,6 +14,7 @@ from fsboost.data.categories import UNSEEN, FewLevels, ManyLevels
 from fsboost.data.numeric import NumberBins, padded
 from fsboost.data.table import Table
 from fsboost.kernels.cpu import host
+from fsboost.kernels.cpu.binning import find_bins
 from fsboost.trees.tree import Rows, Unseen
 
 Encoding = NumberBins | FewLevels | ManyLevels
@@ -77,7 +78,7 @@ class Schema:
         """Bin a table for prediction, on the host."""
         positions = self.positions_in(table.names, table.is_named)
         if table.matrix is not None and self._matrix_bins is not None:
-            return self.rows(host.find_bins(table.matrix, *self._matrix_bins))
+            return self.rows(find_bins(table.matrix, *self._matrix_bins))
         bins = np.empty((len(positions), table.n_rows), np.uint8)
 
         def fill(j: int) -> None:

@@ -7,44 +7,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsboost.kernels.cpu.bridge import THREADS
-from fsboost.kernels.cpu.host import BLOCK, _array, _compile, in_threads
+from fsboost.kernels.cpu.host import compile_for, in_threads, reads, writes
 from fsboost.kernels.cpu.intrinsics import inlined
-from fsboost.kernels.cpu.routing import find_leaves
+from fsboost.kernels.cpu.routing import STRIP, leaves_at
+from fsboost.kernels.cpu.vectors import store
 
 
-def leaf_weights(
-    columns: NDArray, weight: NDArray, feature: NDArray, threshold: NDArray, missing_right: NDArray
-) -> NDArray[np.float64]:
+def leaf_weights(columns: NDArray, weight: NDArray, splits: NDArray) -> NDArray[np.float64]:
     """The (L,) weight in one tree's leaves of rows binned as (F, n) `columns`."""
-    assert columns.shape[1:] == weight.shape and len(columns) and len(feature) <= 16
-    assert threshold.shape == missing_right.shape == feature.shape
-    sums, leaf = np.zeros(2 ** len(feature)), np.empty(BLOCK, np.uint16)
-    _leaf_weights_kernel()(sums, leaf, columns, weight, feature, threshold, missing_right)
+    assert columns.shape[1:] == weight.shape and len(columns) and splits.shape[1:] == (3,)
+    sums = np.zeros(2 ** len(splits))
+    _leaf_weights_kernel()(sums, np.empty(STRIP, np.uint16), columns, weight, splits)
     return sums
 
 
 @functools.cache
 def _leaf_weights_kernel() -> Any:
-    outputs = _array(float, 1, writable=True), _array(np.uint16, 1, writable=True)
-    splits = [_array(kind, 1) for kind in (np.int32, np.int32, bool)]
-    return _compile(_leaf_weights, *outputs, _array(np.uint8, 2), _array(float, 1), *splits)
+    inputs = reads(np.uint8, 2), reads(float, 1), reads(np.int32, 2)
+    return compile_for(_leaf_weights, writes(float, 1), writes(np.uint16, 1), *inputs)
 
 
 def _leaf_weights(
-    sums: NDArray,
-    leaf: NDArray,
-    columns: NDArray,
-    weight: NDArray,
-    feature: NDArray,
-    threshold: NDArray,
-    missing_right: NDArray,
+    sums: NDArray, leaf: NDArray, columns: NDArray, weight: NDArray, splits: NDArray
 ) -> None:
-    for first in range(0, weight.size, BLOCK):
-        rows = slice(first, min(first + BLOCK, weight.size))
-        at, masses = leaf[: rows.stop - first], weight[rows]
-        find_leaves(at, columns, rows, feature, threshold, missing_right)
-        for i in range(at.size):
-            sums[at[i]] += masses[i]
+    for row in range(0, weight.size, STRIP):
+        store(leaf, 0, leaves_at(columns, row, splits))
+        for i, mass in enumerate(weight[row : row + STRIP]):
+            sums[leaf[i]] += mass
 
 
 def shapley_by_leaf(players: NDArray, right: NDArray, leaves: NDArray) -> NDArray[np.float64]:
@@ -84,9 +73,9 @@ def _gauss_rule(count: int) -> NDArray[np.float64]:
 
 @functools.cache
 def _shapley_kernel() -> Any:
-    outputs = *[_array(float, 3, writable=True)] * 2, _array(np.int64, 2, writable=True)
-    inputs = _array(np.int64, 1), _array(float, 1), _array(float, 2), _array(float, 2)
-    return _compile(_shapley, *outputs, *inputs)
+    outputs = writes(float, 3), writes(float, 3), writes(np.int64, 2)
+    inputs = reads(np.int64, 1), reads(float, 1), reads(float, 2), reads(float, 2)
+    return compile_for(_shapley, *outputs, *inputs)
 
 
 def _shapley(

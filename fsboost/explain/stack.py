@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from fsboost.arrays import is_traced
 from fsboost.data.schema import Schema
-from fsboost.kernels.cpu import host
+from fsboost.kernels.cpu.prediction import add_trees
 from fsboost.kernels.formulas import goes_right
+from fsboost.kernels.interface import Split
 from fsboost.model.ensemble import Ensemble
 from fsboost.trees.tree import Rows
 
@@ -19,6 +20,10 @@ class Stack(NamedTuple):
     missing_right: NDArray[np.bool_]
     owner: NDArray[np.int64]  # (M, depth): a position in `schema.names`, or -1
     leaves: NDArray[np.float64]  # (M, L, K)
+
+    @property
+    def splits(self) -> Any:
+        return Split(*self[:3]).packed  # type: ignore[arg-type]
 
     def take(self, trees: Any) -> "Stack":
         return Stack(*(field[trees] for field in self))
@@ -92,13 +97,13 @@ class Scorer:
 
     def add(self, sums: NDArray, trees: Stack) -> None:
         """Add the trees to (K, n) `sums`."""
-        host.add_trees(sums, self.bins, *trees[:3], trees.leaves)
+        add_trees(sums, self.bins, trees.splits, np.ascontiguousarray(trees.leaves.mT))
         for drawn, chosen, bins in self._unseen:
             plain = mean = trees.take(np.isin(trees.feature, list(drawn)).any(axis=1))
             for encoding, shares in drawn.items():
                 mean = mean.averaged(encoding, shares)
             change = np.zeros((len(sums), len(chosen)))
-            host.add_trees(change, bins, *plain[:3], mean.leaves - plain.leaves)
+            add_trees(change, bins, plain.splits, (mean.leaves - plain.leaves).mT.copy())
             sums[:, chosen] += change
 
     def sum(self, trees: Stack) -> NDArray[np.float64]:

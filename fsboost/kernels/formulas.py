@@ -33,6 +33,12 @@ def step_and_score(g: Any, h: Any, l2: Any, l1: Any, max_step: Any) -> tuple[Any
     return size, size * (pull + pull - stiffness * size)
 
 
+def plain_score(g: Any, h: Any, l2: Any) -> Any:
+    """The same score without l1 and max_step, in a third of the operations."""
+    zero, stiffness = l2 - l2, h + l2
+    return select(stiffness > zero, g * (g / stiffness), zero)
+
+
 def split_gain(left: Any, right: Any, parent_score: Any, limits: Any, sign: Any) -> Any:
     """What one leaf gains from a split into sides (g, h, weight).
 

@@ -6,18 +6,19 @@ A channel is one integer (curvature, gradient) pair per row: one channel per out
 one more, whose curvature is the row's weight, if leaves have a least weight.
 
 Histograms are (L, C, S, 2) int32. Column j owns slots `starts[j]` to `starts[j + 1]`, one
-per bin, and a slot sums the rows in that bin or a lower one. Spare slots are zero. Being
-integers and linear in the rows, they are equal on all backends and can go through a `psum`.
+per bin, and a slot sums the rows in that bin or a lower one. Spare slots hold anything.
+Being integers and linear in the rows, they are equal on all backends and can go through a `psum`.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 from jax import Array
 
-from fsboost.arrays import static
+from fsboost.arrays import numpy_for, static
+from fsboost.kernels.formulas import BINS
 
 
 @jax.tree_util.register_dataclass
@@ -26,7 +27,8 @@ class Bins:
     """The training rows' bins."""
 
     columns: Array  # (F, n) uint8
-    blocks: Array  # (ceil(F / 8), n, 8) uint8: the same, dealt evenly into 8-byte words
+    blocks: Array  # (B, n, 8) uint8: the same, as `cpu/lanes.py` packs them
+    members: Array  # (B, 8, 8, 2) int32: the columns in each lane of those
     starts: Array  # (F + 1,) int32
     slots: int = static()  # S, rounded up so that similar tables share a compilation
 
@@ -38,12 +40,25 @@ class Split(NamedTuple):
     threshold: Array  # int32; higher bins go right
     missing_right: Array  # bool
 
+    @classmethod
+    def of(cls, packed: Array) -> "Split":
+        return cls(packed[..., 0], packed[..., 1], packed[..., 2] != 0)
+
+    @property
+    def packed(self) -> Array:
+        """The form that kernels take: int32, with the fields on a last axis."""
+        return numpy_for(self).stack(self, axis=-1, dtype=np.int32)
+
+
+NO_SPLIT = Split(np.int32(-1), np.int32(BINS - 1), np.False_)  # type: ignore[arg-type]
+
 
 class Level(NamedTuple):
-    """A tree's leaves so far."""
+    """A tree so far."""
 
-    histograms: Array  # of this device's rows
-    rows: Any  # which rows are in which leaf, in a form of the backend's own
+    histograms: Array  # of this device's rows, before the last split
+    splits: Array  # (levels, 3) int32: `Split`'s fields
+    gain: Array  # of the last split
 
 
 class Limits(NamedTuple):
@@ -55,22 +70,24 @@ class Limits(NamedTuple):
     min_curvature: Array
     min_weight: Array  # compared with the last channel's curvature
     unit: Array  # what a gain of 1 is worth in units of the loss
+    min_gain: Array  # of a whole level, in units of the loss
+
+
+class Channels(NamedTuple):
+    """How slopes become pairs: (C,) each."""
+
+    output: Array  # int32: whose gradient and curvature
+    g_scale: Array
+    c_scale: Array
+    by_weight: Array  # bool: the row's weight takes the curvature's place
 
 
 class Allowed(NamedTuple):
-    """The splits to choose from. A column that has none gains minus infinity."""
+    """The splits to choose from. An empty field rules out none."""
 
     first: Array  # (F,) int32: each column's lowest threshold
     stop: Array  # (F,) int32: one past its highest
-    signs: Array  # (F, K) float32, or (F, 0): a leaf gains nothing by a step against its sign
-
-
-class Candidates(NamedTuple):
-    """Each column's best split: (F,) each. Ties go to missing-left, then to the lower bin."""
-
-    gain: Array
-    threshold: Array
-    missing_right: Array
+    signs: Array  # (F, K) float32: a leaf gains nothing by a step against its sign
 
 
 class Moments(NamedTuple):
@@ -84,32 +101,49 @@ class Moments(NamedTuple):
     rows: Array  # how many have any weight
 
 
-def leaf_type(depth: int) -> np.dtype:
-    """The type of a leaf index, whose bit d says that the row went right at level d."""
-    return np.dtype(np.uint8 if depth <= 8 else np.uint16)
-
-
 class Backend(Protocol):
-    def quantise(self, g: Array, c: Array, g_scale: Array, c_scale: Array) -> Array:
-        """Scale (C, n) gradients and curvatures, and round them to (C, n, 2) pairs."""
+    def quantise(self, g: Array, c: Array, weight: Array, channels: Channels) -> Array:
+        """Scale (K, n) gradients and curvatures, and round them to (C, n, 2) pairs."""
 
-    def root(self, bins: Bins, pairs: Array) -> Level:
-        """All rows as one leaf."""
+    def split(
+        self,
+        bins: Bins,
+        pairs: Array,
+        above: Level | None,
+        limits: Limits,
+        allowed: Allowed,
+        is_last: bool,
+    ) -> Level:
+        """Add the split with the greatest gain, summed over leaves and outputs, or `NO_SPLIT`.
 
-    def deepen(self, bins: Bins, pairs: Array, level: Level, split: Split) -> Level:
-        """Split every leaf."""
+        Ties go to the first column, then to missing-left, then to the lower bin. If this level
+        `is_last`, its histograms need not be returned.
+        """
 
-    def score(self, bins: Bins, histograms: Array, limits: Limits, allowed: Allowed) -> Candidates:
-        """Find each column's split with the greatest gain, summed over leaves and outputs."""
+    def choose(
+        self, bins: Bins, histograms: Array, asked: Array, limits: Limits, allowed: Allowed
+    ) -> tuple[Array, Array]:
+        """The choice that `split` makes, from given histograms: `Level`'s splits and gain."""
 
-    def assign(self, columns: Array, splits: Split) -> Array:
-        """Each row's leaf in one tree."""
+    def assign(self, columns: Array, splits: Array) -> Array:
+        """Each row's leaf in one tree, as uint16. Bit d says that the row went right at level d."""
+
+    def add_leaves(self, scores: Array, leaves: Array, leaf: Array) -> Array:
+        """Add each row's value in the (L, K) `leaves` to the (K, n) `scores`."""
 
     def leaf_sums(self, values: Array, leaf: Array, n_leaves: int) -> Array:
         """Sum (..., n) floats by leaf, without a long float32 sum's loss of precision."""
 
+    def slope_sums(
+        self, g: Array, c: Array, weight: Array, leaf: Array, n_leaves: int
+    ) -> tuple[Array, Array, Array]:
+        """`leaf_sums` of all three, in one pass: (L, K), (L, K) and (L, 1)."""
+
     def total(self, values: Array) -> Array:
         """Sum (..., n) floats over the rows, as precisely."""
+
+    def total_and_change(self, values: Array, before: Array) -> Array:
+        """(2,): the totals of (n,) `values`, and of `values - before`."""
 
     def moments(self, g: Array, c: Array, weight: Array) -> Moments:
         """Summarise weighted (K, n) gradients and curvatures."""

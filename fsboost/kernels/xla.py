@@ -8,37 +8,32 @@ from jax import Array
 from fsboost.kernels import formulas
 from fsboost.kernels.formulas import BINS
 from fsboost.kernels.interface import (
+    NO_SPLIT,
     Allowed,
     Bins,
-    Candidates,
+    Channels,
     Level,
     Limits,
     Moments,
     Split,
-    leaf_type,
 )
 
 BLOCK = 4096  # rows per partial sum: one float32 scatter over 1M rows is off by 1%
 
 
-def quantise(g: Array, c: Array, g_scale: Array, c_scale: Array) -> Array:
-    scaled = jnp.stack([c * c_scale[:, None], g * g_scale[:, None]], axis=-1)
+def quantise(g: Array, c: Array, weight: Array, channels: Channels) -> Array:
+    output, g_scale, c_scale, by_weight = channels
+    c = jnp.where(by_weight[:, None], weight, c[output])
+    scaled = jnp.stack([c * c_scale[:, None], g[output] * g_scale[:, None]], axis=-1)
     return jnp.rint(scaled).astype(jnp.int32)
 
 
-def root(bins: Bins, pairs: Array) -> Level:
-    leaf = jnp.zeros(pairs.shape[1], jnp.uint16)
-    return Level(_histograms(bins, pairs, leaf, 1), leaf)
-
-
-def deepen(bins: Bins, pairs: Array, level: Level, split: Split) -> Level:
-    n_parents = len(level.histograms)
-    leaf = level.rows + _right(bins.columns, split).astype(jnp.uint16) * n_parents
-    return Level(_histograms(bins, pairs, leaf, 2 * n_parents), leaf)
-
-
-def _right(columns: Array, split: Split) -> Array:
-    return formulas.goes_right(columns[split.feature], split.threshold, split.missing_right)
+def split(
+    bins: Bins, pairs: Array, above: Level | None, limits: Limits, allowed: Allowed, is_last: bool
+) -> Level:
+    asked = jnp.zeros((0, 3), jnp.int32) if above is None else above.splits
+    histograms = _histograms(bins, pairs, assign(bins.columns, asked), 2 ** len(asked))
+    return Level(histograms, *choose(bins, histograms, asked, limits, allowed))
 
 
 def _histograms(bins: Bins, pairs: Array, leaf: Array, n_leaves: int) -> Array:
@@ -55,41 +50,57 @@ def _histograms(bins: Bins, pairs: Array, leaf: Array, n_leaves: int) -> Array:
     running = jnp.cumsum(sums, axis=1, dtype=jnp.int32)
     slot = jnp.arange(bins.slots)
     first = bins.starts[jnp.searchsorted(bins.starts, slot, side="right") - 1]
-    within = running - (running - sums).at[:, first].get(mode="clip")
-    return jnp.where((slot < bins.starts[-1])[:, None, None], within, 0).swapaxes(1, 2)
+    return (running - (running - sums).at[:, first].get(mode="clip")).swapaxes(1, 2)
 
 
-def score(bins: Bins, histograms: Array, limits: Limits, allowed: Allowed) -> Candidates:
+def choose(
+    bins: Bins, histograms: Array, asked: Array, limits: Limits, allowed: Allowed
+) -> tuple[Array, Array]:
     outputs = len(limits.unit)
-    *settings, unit = (limit[:, None, None] for limit in limits)
+    *settings, unit, _ = (limit[:, None, None] for limit in limits)
 
     def side(sums: Array) -> tuple[Array, Array, Array]:
         sums = sums.astype(jnp.float32)
         return sums[:, :outputs, ..., 1], sums[:, :outputs, ..., 0], sums[:, -1:, ..., 0]
 
-    def best(column: tuple[Array, Array, Allowed]) -> Candidates:
+    def best(column: tuple[Array, Array, Allowed]) -> tuple[Array, Array]:
         start, stop, own = column
-        sign = own.signs[:, None, None] if own.signs.size else 0
+        sign = own.signs[:, None, None] if allowed.signs.size else 0
         below = histograms[:, :, None, jnp.minimum(start + jnp.arange(BINS), stop - 1)]
         missing, whole = below[:, :, :, :1], below[:, :, :, -1:]
         left = jnp.concatenate([below, below - missing], axis=2)
         _, parent = formulas.step_and_score(*side(whole)[:2], *settings[:3])
         gains = formulas.split_gain(side(left), side(whole - left), parent, settings, sign)
-        is_allowed = (jnp.arange(BINS) >= own.first) & (jnp.arange(BINS) < own.stop)
-        gains = jnp.where(is_allowed, (gains * unit).sum(axis=(0, 1)), -jnp.inf).ravel()
-        winner = jnp.argmax(gains).astype(jnp.int32)
-        threshold = jnp.minimum(winner % BINS, stop - start - 1)
-        return Candidates(gains[winner], threshold, winner >= BINS)
+        gains = (gains * unit).sum(axis=(0, 1))
+        if allowed.first.size:
+            is_allowed = (jnp.arange(BINS) >= own.first) & (jnp.arange(BINS) < own.stop)
+            gains = jnp.where(is_allowed, gains, -jnp.inf)
+        side_, threshold = divmod(jnp.argmax(gains), BINS)
+        return gains.max(), jnp.stack([jnp.minimum(threshold, stop - start - 1), side_])
 
-    return jax.lax.map(best, (bins.starts[:-1], bins.starts[1:], allowed), batch_size=32)
+    rules = jax.tree.map(lambda rule: rule if rule.size else None, allowed)
+    gains, questions = jax.lax.map(best, (bins.starts[:-1], bins.starts[1:], rules), batch_size=32)
+    column = jnp.argmax(gains)
+    splits_ = (gains[column] > 0) & (gains[column] >= limits.min_gain[0])
+    chosen = jnp.where(splits_, jnp.append(column, questions[column]), NO_SPLIT.packed)
+    return jnp.vstack([asked, chosen], jnp.int32), jnp.where(splits_, gains[column], 0)
 
 
-def assign(columns: Array, splits: Split) -> Array:
-    depth = len(splits.feature)
-    leaf = jnp.zeros(columns.shape[1], leaf_type(depth))
-    for level, split in enumerate(zip(*splits, strict=True)):
-        leaf += _right(columns, Split(*split)).astype(leaf.dtype) << level
+def assign(columns: Array, splits: Array) -> Array:
+    leaf = jnp.zeros(columns.shape[1], jnp.uint16)
+    for level, (feature, threshold, missing_right) in enumerate(map(Split.of, splits)):
+        right = formulas.goes_right(columns[feature], threshold, missing_right)
+        leaf += right.astype(leaf.dtype) << level
     return leaf
+
+
+def look_up(leaves: Array, leaf: Array) -> Array:
+    """From (L, K) leaves and (n,) indices, the (K, n) values."""
+    return leaves.T.at[:, leaf].get(mode="promise_in_bounds")
+
+
+def add_leaves(scores: Array, leaves: Array, leaf: Array) -> Array:
+    return scores + look_up(leaves, leaf)
 
 
 def leaf_sums(values: Array, leaf: Array, n_leaves: int) -> Array:
@@ -98,8 +109,19 @@ def leaf_sums(values: Array, leaf: Array, n_leaves: int) -> Array:
     return partial.at[..., block, leaf].add(values).sum(axis=-2)
 
 
+def slope_sums(
+    g: Array, c: Array, weight: Array, leaf: Array, n_leaves: int
+) -> tuple[Array, Array, Array]:
+    sums = leaf_sums(jnp.vstack([g, c, weight]), leaf, n_leaves).T
+    return sums[:, : len(g)], sums[:, len(g) : -1], sums[:, -1:]
+
+
 def total(values: Array) -> Array:
     return values.sum(axis=-1)
+
+
+def total_and_change(values: Array, before: Array) -> Array:
+    return jnp.stack([total(values), total(values - before)])
 
 
 def moments(g: Array, c: Array, weight: Array) -> Moments:

@@ -51,10 +51,14 @@ class Objective:
     backend: str = static()
     intercept: Array | None = None  # (K,)
     full_weight: Array | None = None  # if `weight` is a sample's
+    known_total: Array | None = None  # of `weight`: XLA would sum it anew at every use
 
     def bagged(self, bag: Array) -> "Objective":
         """Each row counted `bag` times. A row that is left out must still have a finite loss."""
-        return replace(self, weight=self.weight * bag, full_weight=self.weight)
+        return replace(self.weighted(self.weight * bag), full_weight=self.weight)
+
+    def weighted(self, weight: Array) -> "Objective":
+        return replace(self, weight=weight, known_total=self.kernels.total(weight))
 
     def around(self, intercept: Array) -> "Objective":
         return replace(self, intercept=intercept)
@@ -62,6 +66,10 @@ class Objective:
     @property
     def kernels(self) -> Backend:
         return BACKENDS[self.backend]
+
+    @property
+    def total_weight(self) -> Array:
+        return self.kernels.total(self.weight) if self.known_total is None else self.known_total
 
     def losses(self, boost: Array) -> Array:
         return self.evaluate(self.loss.fn, boost)
@@ -104,12 +112,12 @@ class Objective:
         return jnp.where(counts | jnp.isfinite(values), values, 0) * self.weight
 
     def mean(self, weighted: Array) -> Array:
-        return self.kernels.total(weighted) / self.kernels.total(self.weight)
+        return self.kernels.total(weighted) / self.total_weight
 
     def at(self, boost: Array, before: Position | None = None) -> Position:
         losses = self.losses(boost)
-        mean = self.mean(losses)
-        change = jnp.zeros_like(mean) if before is None else self.mean(losses - before.losses)
+        totals = self.kernels.total_and_change(losses, losses if before is None else before.losses)
+        mean, change = totals / self.total_weight
         return Position(boost, losses, mean, change)
 
     def origin(self) -> Position:

@@ -18,7 +18,7 @@ class Slopes(NamedTuple):
     c: Array  # (K, n), never negative
     h: Array  # (K, n): the hessian's diagonal, as it is
     cross: Array | None  # the hessian above its diagonal
-    first_order: Array  # where c is the weight times kappa, not a second derivative
+    first_order: Array  # where the weight times kappa takes c's place
     kappa: Array  # the weighted mean curvature
     unit: Array  # one row's worth of curvature, whatever the scale of y, loss and weights
     abs_gradient: Array  # the sum of |g|
@@ -38,7 +38,6 @@ def slopes_at(objective: Objective, boost: Array, kappa: Array, method: str) -> 
     first_order = (sums.flat_gradient > FLAT_SHARE * sums.abs_gradient) & (method != "newton")
     kappa = jnp.where(kappa > 0, kappa, 1)  # from 0, no line search could scale it
     kappa = jnp.where(first_order, kappa, sums.curvature / sums.weight)
-    c = jnp.where(first_order[:, None], kappa[:, None] * weight, c)
 
     # mean(g^2) / mean(|g|)^2, which is large where a few rows hold most of the gradient.
     usable = (sums.squared_gradient > 0) & (sums.squared_gradient < jnp.inf)

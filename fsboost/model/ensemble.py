@@ -1,8 +1,10 @@
 """`Ensemble`: a fitted model."""
 
+import functools
+import operator
 import os
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import jax
@@ -21,7 +23,7 @@ from fsboost.losses.links import Link, invert
 from fsboost.losses.objective import raw_scores
 from fsboost.model import files
 from fsboost.model.history import History
-from fsboost.trees.predict import add_on_device, add_on_host
+from fsboost.trees.predict import HostTrees, add_on_device, add_on_host
 from fsboost.trees.tree import Rows, Tree
 
 
@@ -75,7 +77,10 @@ class Ensemble:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `fsboost.load` opens without the loss function."""
-        files.write(vars(self), path)
+        files.write(self.__getstate__(), path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __getitem__(self, trees: slice) -> "Ensemble":
         """`model[:m]` is the model after m trees."""
@@ -101,6 +106,13 @@ class Ensemble:
         ]
         return f"Ensemble({', '.join(parts)})"
 
+    @functools.cached_property
+    def _on_host(self) -> tuple[Any, HostTrees] | None:
+        """The intercept and the trees, ready for the kernel, unless they are traced."""
+        if is_traced((self.intercept, self.trees)):
+            return None
+        return np.asarray(self.intercept), HostTrees.of(self.trees)
+
     def _check_has_stages(self) -> None:
         if self.combination == "rescaled":
             raise ValueError(
@@ -120,21 +132,20 @@ class Ensemble:
         """Check the input at once; then yield the prediction as each group of trees is added."""
         if self.trees.leaves.ndim != 3:
             raise ValueError("This is a batch of models. Use jax.vmap(lambda m: m.predict(X)).")
-        traced = is_traced((self.intercept, self.trees, offset if isinstance(offset, Array) else 0))
         wants_jax = isinstance(X, Array | Dataset)
-        traced |= wants_jax and is_traced(X)
+        traced = isinstance(offset, jax.core.Tracer) or (wants_jax and is_traced(X))
         rows, offset = self._read(X, offset)
-        intercept, trees = self.intercept, self.trees
-        xp, add = (jnp, add_on_device) if traced else (np, add_on_host)
-        if not traced:
-            intercept, trees, rows, offset = jax.tree.map(
-                np.asarray, (intercept, trees, rows, offset)
-            )
+        parts: Any = self.intercept, self.trees, jnp, add_on_device
+        if not traced and self._on_host:
+            parts = *self._on_host, np, add_on_host
+            rows = jax.tree.map(np.asarray, rows) if wants_jax else rows
+        intercept, trees, xp, add = parts
 
         def stages() -> Iterator[Any]:
             boost = xp.zeros((intercept.size, rows.columns.shape[1]), trees.leaves.dtype)
             for group in groups:
-                boost = add(boost, jax.tree.map(lambda array, at=group: array[at], trees), rows)
+                some = jax.tree.map(operator.itemgetter(group), trees) if group.stop else trees
+                boost = add(boost, some, rows)
                 is_partial_mean = self.combination == "mean" and group.stop
                 total = boost * (self.n_trees / group.stop) if is_partial_mean else boost
                 scores = raw_scores(total, intercept.reshape(-1), offset, self.offset_to)

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from fsboost.arrays import choose
-from fsboost.kernels.interface import Allowed, Backend, Bins, Limits, Split
+from fsboost.kernels.interface import Allowed, Backend, Bins, Channels, Level, Limits, Split
 from fsboost.losses.slopes import Slopes
-from fsboost.trees.tree import NO_SPLIT
 
 
 class Penalty(NamedTuple):
@@ -33,49 +32,33 @@ class Regions(NamedTuple):
 def grow(
     kernels: Backend,
     bins: Bins,
-    slopes: Slopes,
-    weight: Array,
-    penalty: Penalty,
-    outputs: tuple[int, ...],
+    pairs: Array,
+    limits: Limits,
     depth: int,
-    allowed_after: Callable[[list[Array]], Allowed],
+    allowed_after: Callable[[Array], Allowed],
 ) -> Regions:
-    """Split greedily for the gain of `outputs`. The choice has no derivative.
-
-    `allowed_after` takes the columns that the levels above have asked.
-    """
-    pairs, limits = _in_integers(
-        kernels, *jax.lax.stop_gradient((slopes, weight, penalty)), outputs
-    )
-    min_gain = jax.lax.stop_gradient(penalty.min_gain)
-    level = kernels.root(bins, pairs)
-    chosen: list[tuple[Split, Array]] = []
+    """Split greedily. `allowed_after` takes the columns that the levels above have asked."""
+    levels: list[Level] = []
     for remaining in reversed(range(depth)):
-        allowed = allowed_after([split.feature for split, _ in chosen])
-        if allowed.signs.size:
-            allowed = allowed._replace(signs=allowed.signs[:, list(outputs)])
-        best = kernels.score(bins, level.histograms, limits, allowed)
-        column = jnp.argmax(best.gain).astype(jnp.int32)
-        gain, split = best.gain[column], Split(column, *(field[column] for field in best[1:]))
-        split, gain = choose(
-            (gain > 0) & (gain >= min_gain), (split, gain), (NO_SPLIT, jnp.float32(0))
-        )
-        chosen.append((split, gain))
-        if remaining:
-            level = kernels.deepen(bins, pairs, level, split)
-    splits, gains = jax.tree.map(lambda *by_level: jnp.stack(by_level), *chosen)
-    return Regions(splits, gains, kernels.assign(bins.columns, splits))
+        above = levels[-1] if levels else None
+        allowed = allowed_after(above.splits[:, 0] if above else jnp.zeros(0, jnp.int32))
+        levels.append(kernels.split(bins, pairs, above, limits, allowed, is_last=not remaining))
+    splits, gains = levels[-1].splits, jnp.stack([level.gain for level in levels])
+    return Regions(Split.of(splits), gains, kernels.assign(bins.columns, splits))
 
 
-def _in_integers(
+def in_integers(
     kernels: Backend, slopes: Slopes, weight: Array, penalty: Penalty, outputs: tuple[int, ...]
 ) -> tuple[Array, Limits]:
-    """Round the slopes so that no sum overflows 32 bits, and put the penalty in those units."""
+    """Round the slopes of `outputs` so that no sum overflows 32 bits.
+
+    The penalty goes into the same units. Neither has a derivative, so a tree's splits have none.
+    """
+    slopes, weight, penalty = jax.lax.stop_gradient((slopes, weight, penalty))
 
     def chosen(array: Array) -> Array:
         return array if len(outputs) == len(array) else array[jnp.array(outputs)]
 
-    g, c = chosen(slopes.g), chosen(slopes.c)
     g_scale = _scale_for(chosen(slopes.abs_gradient))
     c_scale = _scale_for(chosen(slopes.kappa * slopes.weight))
     w_scale = _scale_for(slopes.weight[:1])
@@ -86,12 +69,15 @@ def _in_integers(
         min_curvature=penalty.min_curvature * c_scale,
         min_weight=w_scale * (0 if penalty.min_weight is None else penalty.min_weight),
         unit=c_scale / g_scale / g_scale,
+        min_gain=penalty.min_gain,
     )
-    limits = Limits(*(jnp.broadcast_to(limit, len(g)).astype(jnp.float32) for limit in limits))
+    limits = Limits(*(jnp.broadcast_to(part, len(outputs)).astype(jnp.float32) for part in limits))
+    assumed = chosen(slopes.first_order)
+    c_scale *= jnp.where(assumed, chosen(slopes.kappa), 1)
+    channels = Channels(jnp.array(outputs, jnp.int32), g_scale, c_scale, assumed)
     if penalty.min_weight is not None:
-        g, c = jnp.vstack([g, jnp.zeros_like(weight)]), jnp.vstack([c, weight])
-        g_scale, c_scale = jnp.hstack([g_scale, w_scale]), jnp.hstack([c_scale, w_scale])
-    return kernels.quantise(g, c, g_scale, c_scale), limits
+        channels = Channels(*map(jnp.append, channels, (np.int32(0), 0, w_scale, True)))
+    return kernels.quantise(slopes.g, slopes.c, weight, channels), limits
 
 
 def _scale_for(total: Array) -> Array:

@@ -23,11 +23,12 @@ class Sums(NamedTuple):
 
 
 def sum_by_leaf(kernels: Backend, slopes: Slopes, weight: Array, leaf: Array, depth: int) -> Sums:
-    def summed(values: Array) -> Array:
-        return kernels.leaf_sums(values, leaf, 2**depth).T
-
-    cross = None if slopes.cross is None else _symmetric(summed(slopes.cross), len(slopes.g))
-    return Sums(summed(slopes.g), summed(slopes.c), summed(weight[None]), cross)
+    g, h, mass = kernels.slope_sums(slopes.g, slopes.c, weight, leaf, 2**depth)
+    h = jnp.where(slopes.first_order, slopes.kappa * mass, h)
+    if slopes.cross is None:
+        return Sums(g, h, mass, None)
+    above = kernels.leaf_sums(slopes.cross, leaf, 2**depth).T
+    return Sums(g, h, mass, _symmetric(above, len(slopes.g)))
 
 
 def _symmetric(above: Array, size: int) -> Array:

@@ -1,6 +1,6 @@
 """Adds stacked trees to (K, n) scores, in their order, so that every route gives the same bits."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -8,28 +8,39 @@ from jax import Array
 from numpy.typing import NDArray
 
 from fsboost.kernels import xla
-from fsboost.kernels.cpu import host
-from fsboost.trees.tree import Rows, Tree, averaged_leaves, values_at
+from fsboost.kernels.cpu.prediction import add_trees
+from fsboost.trees.tree import Rows, Tree, add_tree, averaged_leaves
 
 _averaged_leaves = jax.jit(jax.vmap(averaged_leaves, (0, None, None)))
 
 
-def add_on_host(boost: NDArray, trees: Any, rows: Any) -> NDArray:
+class HostTrees(NamedTuple):
+    """Stacked trees in NumPy, also in the form that the kernel takes."""
+
+    trees: Any
+    splits: NDArray[np.int32]  # (M, depth, 3)
+    leaves: NDArray  # (M, K, L)
+
+    @classmethod
+    def of(cls, trees: Tree) -> "HostTrees":
+        own: Any = jax.tree.map(np.asarray, trees)
+        return cls(own, own.splits.packed, np.ascontiguousarray(own.leaves.mT))
+
+
+def add_on_host(boost: NDArray, held: HostTrees, rows: Any) -> NDArray:
     """For NumPy arrays. This writes to `boost`."""
-    splits = [np.ascontiguousarray(field) for field in trees.splits]
-
-    def add(sums: NDArray, columns: NDArray, leaves: Any) -> NDArray:
-        arrays = np.ascontiguousarray(columns), *splits, np.ascontiguousarray(leaves, sums.dtype)
-        host.add_trees(sums, *arrays)
-        return sums
-
     if rows.unseen is None:
-        return add(boost, rows.columns, trees.leaves)
+        add_trees(boost, np.ascontiguousarray(rows.columns), held.splits, held.leaves)
+        return boost
     for number, unseen in enumerate(rows.unseen.patterns):
-        chosen = np.flatnonzero(rows.unseen.pattern == number)
-        with jax.ensure_compile_time_eval():
-            leaves = _averaged_leaves(trees, unseen, rows.unseen.shares) if number else trees.leaves
-        boost[:, chosen] = add(boost.take(chosen, 1), rows.columns.take(chosen, 1), leaves)
+        chosen, leaves = np.flatnonzero(rows.unseen.pattern == number), held.leaves
+        if number:
+            with jax.ensure_compile_time_eval():
+                averaged = _averaged_leaves(held.trees, unseen, rows.unseen.shares)
+            leaves = np.ascontiguousarray(np.asarray(averaged).mT, boost.dtype)
+        sums = boost.take(chosen, 1)
+        add_trees(sums, rows.columns.take(chosen, 1), held.splits, leaves)
+        boost[:, chosen] = sums
     return boost
 
 
@@ -39,7 +50,7 @@ def add_on_device(boost: Array, trees: Tree, rows: Rows) -> Array:
 
     def over(rows: Rows) -> Array:
         def add(boost: Array, tree: Tree) -> tuple[Array, None]:
-            return boost + values_at(tree, rows, xla), None
+            return add_tree(boost, tree, rows, xla), None
 
         return jax.lax.scan(add, boost, trees)[0]
 

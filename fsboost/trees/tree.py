@@ -9,10 +9,8 @@ import numpy as np
 from jax import Array
 
 from fsboost.arrays import padded_to
-from fsboost.kernels.formulas import BINS, goes_right
-from fsboost.kernels.interface import Backend, Split
-
-NO_SPLIT = Split(np.int32(-1), np.int32(BINS - 1), np.False_)  # type: ignore[arg-type]
+from fsboost.kernels.formulas import goes_right
+from fsboost.kernels.interface import NO_SPLIT, Backend, Split
 
 
 @jax.tree_util.register_dataclass
@@ -61,18 +59,13 @@ class Rows(NamedTuple):
         return Rows(columns, Unseen(patterns, padded_to(size, pattern), shares))
 
 
-def look_up(leaves: Array, leaf: Array) -> Array:
-    """From (L, K) leaves and (n,) indices, the (K, n) values."""
-    return leaves.T.at[:, leaf].get(mode="promise_in_bounds")
-
-
-def values_at(tree: Tree, rows: Rows, kernels: Backend) -> Array:
-    leaf = kernels.assign(rows.columns, tree.splits)
+def add_tree(scores: Array, tree: Tree, rows: Rows, kernels: Backend) -> Array:
+    leaf = kernels.assign(rows.columns, tree.splits.packed)
     if rows.unseen is None:
-        return look_up(tree.leaves, leaf)
+        return kernels.add_leaves(scores, tree.leaves, leaf)
     patterns, pattern, shares = rows.unseen
     leaves = jax.vmap(averaged_leaves, (None, 0, None))(tree, patterns, shares)
-    return leaves[pattern, leaf].T
+    return scores + leaves[pattern, leaf].T
 
 
 def averaged_leaves(tree: Tree, unseen: Array, shares: Array) -> Array:

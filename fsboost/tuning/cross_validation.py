@@ -19,7 +19,7 @@ from fsboost.losses.loss import as_loss
 from fsboost.losses.objective import raw_scores
 from fsboost.model.ensemble import Ensemble
 from fsboost.model.history import History
-from fsboost.trees.predict import add_on_host
+from fsboost.trees.predict import HostTrees, add_on_host
 from fsboost.tuning.folds import Fold, read_folds
 from fsboost.tuning.teams import Team, best_round, grow_together, stages_for, standard_error
 
@@ -108,7 +108,7 @@ def _out_of_fold(
         assert run.stage.valid is not None
         trees, binned = jax.device_get((model.trees, run.stage.valid.rows))
         boost = np.zeros((outputs, binned.columns.shape[1]), trees.leaves.dtype)
-        boost = add_on_host(boost, trees, binned)[:, : len(held)]
+        boost = add_on_host(boost, HostTrees.of(trees), binned)[:, : len(held)]
         offset = None if rows.targets.offset is None else rows.targets.offset[held]
         total[:, held] += raw_scores(boost, np.atleast_1d(model.intercept), offset, model.offset_to)
         count[held] += 1

@@ -3,159 +3,178 @@
 Kernels trust the shapes that are asserted here, and no array's contents.
 """
 
-import math
+from typing import Any
 
 import chex
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax import ShapeDtypeStruct as Buffer
 
 from fsboost.arrays import with_derivative_of
 from fsboost.kernels import xla
-from fsboost.kernels.cpu import histograms, routing, scoring, sums
-from fsboost.kernels.cpu.bridge import THREADS, WORK_PER_THREAD, run
-from fsboost.kernels.cpu.histograms import STRIDE
-from fsboost.kernels.cpu.routing import CHUNK, LOOKAHEAD
+from fsboost.kernels.cpu import histograms, level, routing, scoring, sums
+from fsboost.kernels.cpu.bridge import run, threads_for
+from fsboost.kernels.cpu.histograms import BLOCK_SLOTS
+from fsboost.kernels.cpu.routing import CHUNK, SPARE_KEYS
 from fsboost.kernels.formulas import BINS
-from fsboost.kernels.interface import (
-    Allowed,
-    Bins,
-    Candidates,
-    Level,
-    Limits,
-    Moments,
-    Split,
-    leaf_type,
-)
+from fsboost.kernels.interface import Allowed, Bins, Channels, Level, Limits, Moments
+
+CACHED_SLOTS = 3000  # as many sums as the first-level cache holds beside the rows
 
 
 def _chunks(rows: int) -> int:
     return -(-rows // CHUNK)
 
 
-def quantise(g: Array, c: Array, g_scale: Array, c_scale: Array) -> Array:
-    chex.assert_shape([c, g_scale, c_scale], [g.shape, g.shape[:1], g.shape[:1]])
-    inputs, pairs = [g, c, g_scale, c_scale], Buffer((*g.shape, 2), jnp.int32)
-    return run(histograms.quantise, inputs, [pairs], tasks=_chunks(g.shape[1]), work=g.size)[0]
+def _eight_bytes(*shape: int) -> Buffer:
+    """Room for int64 or float64, which JAX has only in x64 mode."""
+    return Buffer((*shape, 2), jnp.int32)
 
 
-def root(bins: Bins, pairs: Array) -> Level:
-    chunks = _chunks(pairs.shape[1])
-    order, ends = jnp.zeros((chunks, 0), jnp.uint16), jnp.zeros((chunks, 0), jnp.int32)
-    no_parents = jnp.zeros((0, len(pairs), bins.slots, 2), jnp.int32)
-    sums = _histograms(bins, pairs, order, ends, no_parents, jnp.zeros(1, jnp.int32))
-    return Level(sums, (order, jnp.zeros((chunks, 0, 2), jnp.int32)))
+def _by_chunks(kernel: Any, inputs: list[Any], output: Buffer, rows: int, work: int) -> Array:
+    return run(kernel, inputs, [output], [_chunks(rows)], threads_for(work, _chunks(rows)))[0]
 
 
-def deepen(bins: Bins, pairs: Array, level: Level, split: Split) -> Level:
-    """Sum only each leaf's smaller child; the other's histogram follows by subtraction."""
-    rows, n_parents = pairs.shape[1], len(level.histograms)
-    chunks, longest = _chunks(rows), min(rows, CHUNK)
-    chex.assert_shape(bins.columns, (None, rows))
-    positions = Buffer((chunks, longest + LOOKAHEAD), jnp.uint16)
-    order, spans, _ = run(
-        routing.partition,
-        [bins.columns, jnp.stack(split, dtype=jnp.int32), *level.rows],
-        [
-            positions,
-            Buffer((chunks, 2 * n_parents, 2), jnp.int32),
-            Buffer((chunks, longest), jnp.uint8),
-        ],
-        tasks=chunks,
-        work=2 * rows,
-    )
-    left, right = (spans[..., 1] - spans[..., 0]).sum(axis=0).reshape(2, n_parents)
-    children = jnp.arange(n_parents, dtype=jnp.int32) + n_parents * (right < left).astype(jnp.int32)
-    picked_order, ends, picked = run(
-        routing.pick,
-        [pairs, order, spans, children],
-        [positions, Buffer((chunks, n_parents + 1), jnp.int32), Buffer(pairs.shape, jnp.int32)],
-        tasks=chunks,
-        work=pairs.size // 2,
-    )
-    sums = _histograms(bins, picked, picked_order, ends, level.histograms, children)
-    return Level(sums, (order, spans))
+def quantise(g: Array, c: Array, weight: Array, channels: Channels) -> Array:
+    chex.assert_shape([g, c], (len(g), len(weight)))
+    chex.assert_equal_shape(channels)
+    pairs = _eight_bytes(len(channels.output), len(weight))
+    return _by_chunks(histograms.quantise, [g, c, weight, *channels], pairs, len(weight), g.size)
 
 
-def _histograms(
-    bins: Bins, pairs: Array, order: Array, ends: Array, parents: Array, children: Array
-) -> Array:
+def split(
+    bins: Bins, pairs: Array, above: Level | None, limits: Limits, allowed: Allowed, is_last: bool
+) -> Level:
     (channels, rows, _), columns, blocks = pairs.shape, len(bins.columns), len(bins.blocks)
-    chex.assert_shape([bins.blocks, bins.starts], [(-(-columns // 8), rows, 8), (columns + 1,)])
-    summed, leaves = max(1, len(parents)), max(1, 2 * len(parents))
-    work = channels * (rows * columns // min(leaves, 2) + summed * bins.slots)
-    # Parts of the rows cost a merge, so use just enough to give every thread an equal share.
-    groups, threads = channels * blocks, max(1, min(THREADS, work // WORK_PER_THREAD))
-    parts = 1 if groups >= 4 * threads else min(threads // math.gcd(threads, groups), len(order))
-    (partial,) = run(
-        histograms.accumulate,
-        [bins.blocks, bins.starts, pairs, order, ends],
-        [Buffer((channels, parts, blocks, summed, 8 * STRIDE, 2), jnp.int32)],
-        tasks=groups * parts,
-        work=work,
+    chex.assert_shape([bins.columns, bins.starts], [(columns, rows), (columns + 1,)])
+    chex.assert_shape([bins.blocks, bins.members], [(blocks, rows, 8), (blocks, 8, None, 2)])
+    parents, asked = np.zeros((0, channels, bins.slots, 2), np.int32), np.zeros((0, 3), np.int32)
+    if above is not None:
+        parents, asked = above[:2]  # type: ignore[assignment]
+    leaves, chunks = 2 ** len(asked), _chunks(rows)
+    chex.assert_shape(parents, (leaves // 2, channels, bins.slots, 2))
+
+    summed = max(1, leaves // 2)
+    work = channels * (8 * blocks * rows // min(leaves, 2) + 2 * leaves * bins.slots)
+    workers = threads_for(work, max(chunks, 8 * blocks))
+    by_rows = blocks % workers != 0 and blocks < 4 * workers
+    sort_bits = min((summed * bins.slots // blocks // CACHED_SLOTS).bit_length(), summed.bit_length() - 1)
+    import os
+    by_rows = int(os.environ.get("BR", by_rows)); sort_bits = min(int(os.environ.get("SB", sort_bits)), summed.bit_length() - 1)
+    way, lists = np.array([by_rows, sort_bits], np.int32), workers + (workers if by_rows else chunks)
+    scratch = level.Scratch(
+        sides=Buffer((1,), jnp.uint32),
+        keys=Buffer((lists, min(rows, CHUNK) + SPARE_KEYS), jnp.uint32),
+        counts=Buffer((lists,), jnp.int32),
+        sums=_eight_bytes(workers, blocks if by_rows else 1, channels, summed * BLOCK_SLOTS),
+        children=_eight_bytes(workers, leaves * is_last, channels, BINS),
     )
-    return run(
-        histograms.finish,
-        [partial, bins.starts, children, parents],
-        [Buffer((leaves, channels, bins.slots, 2), jnp.int32)],
-        tasks=columns,
-        work=(2 + parts) * summed * channels * bins.slots,
-    )[0]
-
-
-def score(bins: Bins, histograms: Array, limits: Limits, allowed: Allowed) -> Candidates:
-    columns = len(bins.columns)
-    chex.assert_shape(allowed, [(columns,), (columns,), (columns, {0, len(limits.unit)})])
-    outputs = [Buffer((columns,), dtype) for dtype in (jnp.float32, jnp.int32, jnp.bool)]
-    *best, _ = run(
-        scoring.score,
+    table = level.Table(bins.columns, bins.blocks, bins.members, bins.starts, pairs, way)
+    kept, choice, _ = run(
+        level.split_level,
+        [table, parents, asked, _rules(bins, channels, limits, allowed)],
         [
-            histograms.reshape(*histograms.shape[:2], -1),
-            bins.starts,
-            jnp.stack(limits, axis=1),
-            *allowed,
+            _eight_bytes(0 if is_last else leaves, channels, bins.slots),
+            _choice(bins, asked, workers),
+            scratch,
         ],
-        [*outputs, Buffer((columns, BINS), jnp.float32)],
-        tasks=columns,
-        work=2 * histograms.size,
+        [workers, chunks, 8 * blocks, 1] if by_rows else [1, chunks, blocks, 1],
+        workers,
     )
-    return Candidates(*best)
+    return Level(kept, choice.splits, choice.gain[0])
 
 
-def assign(columns: Array, splits: Split) -> Array:
-    chex.assert_equal_shape(splits)
+def choose(
+    bins: Bins, histograms: Array, asked: Array, limits: Limits, allowed: Allowed
+) -> tuple[Array, Array]:
+    columns = len(bins.columns)
+    chex.assert_shape([bins.starts, asked], [(columns + 1,), (None, 3)])
+    inputs = [histograms, bins.starts, asked, _rules(bins, histograms.shape[1], limits, allowed)]
+    workers = threads_for(histograms.size, columns)
+    (choice,) = run(scoring.score, inputs, [_choice(bins, asked, workers)], [columns, 1], workers)
+    return choice.splits, choice.gain[0]
+
+
+def _rules(bins: Bins, channels: int, limits: Limits, allowed: Allowed) -> scoring.Rules:
+    chex.assert_shape(limits, (set(range(1, channels + 1)),))
+    columns = {0, len(bins.columns)}
+    chex.assert_shape(allowed, [(columns,), allowed.first.shape, (columns, len(limits.unit))])
+    return scoring.Rules(jnp.stack(limits, axis=1), *allowed)
+
+
+def _choice(bins: Bins, asked: Array, workers: int) -> scoring.Choice:
+    return scoring.Choice(
+        splits=Buffer((len(asked) + 1, 3), jnp.int32),
+        gain=Buffer((1,), jnp.float32),
+        by_column=Buffer((len(bins.columns),), jnp.float32),
+        questions=Buffer((len(bins.columns), 2), jnp.int32),
+        by_bin=Buffer((workers, BINS), jnp.float32),
+    )
+
+
+def assign(columns: Array, splits: Array) -> Array:
+    chex.assert_shape(splits, (None, 3))
     rows = columns.shape[1]
-    leaf = Buffer((rows,), leaf_type(len(splits.feature)))
-    return run(routing.assign, [columns, *splits], [leaf], tasks=_chunks(rows), work=rows)[0]
+    return _by_chunks(routing.assign, [columns, splits], Buffer((rows,), jnp.uint16), rows, rows // 2)
+
+
+def add_leaves(scores: Array, leaves: Array, leaf: Array) -> Array:
+    chex.assert_shape(scores, (leaves.shape[1], len(leaf)))
+    inputs, sums = [scores, leaves.T.astype(scores.dtype), leaf], Buffer(scores.shape, scores.dtype)
+    result = _by_chunks(routing.add_leaves, inputs, sums, len(leaf), scores.size)
+    return with_derivative_of(xla.add_leaves(scores, leaves, leaf), result)
+
+
+def _summed(
+    kernel: Any, inputs: list[Any], sizes: list[int], work: int, *scratch: int, partial: int = 0
+) -> list[Array]:
+    """Run one of `sums`' kernels, for flat results of these sizes."""
+    chunks, dtype = _chunks(inputs[0].shape[-1]), inputs[0].dtype
+    workers = threads_for(work, chunks)
+    spare = [_eight_bytes(chunks, partial or sum(sizes))]
+    spare += [_eight_bytes(workers, *scratch)] if scratch else []
+    results = [Buffer((size,), dtype) for size in sizes]
+    return run(kernel, inputs, results + spare, [chunks, 1], workers)[: len(sizes)]
+
+
+def _replicated(n_leaves: int) -> int:
+    return max(n_leaves, min(sums.REPLICAS * n_leaves, 512))
 
 
 def leaf_sums(values: Array, leaf: Array, n_leaves: int) -> Array:
     chex.assert_shape(values, (..., len(leaf)))
-    series, chunks = values.reshape(-1, len(leaf)), _chunks(len(leaf))
-    partial, _ = run(
-        sums.leaf_sums,
-        [series, leaf],
-        [
-            Buffer((chunks, len(series), n_leaves), values.dtype),
-            Buffer((chunks, sums.REPLICAS, n_leaves + 8, 2), jnp.int32),
-        ],
-        tasks=chunks,
-        work=2 * values.size,
-    )
-    result = partial.sum(axis=0).reshape(*values.shape[:-1], n_leaves)
+    series = values.reshape(-1, len(leaf))
+    sizes, work = [len(series) * n_leaves], 2 * values.size
+    (flat,) = _summed(sums.leaf_sums, [series, leaf], sizes, work, _replicated(n_leaves))
+    result = flat.reshape(*values.shape[:-1], n_leaves)
     return with_derivative_of(xla.leaf_sums(values, leaf, n_leaves), result)
 
 
+def slope_sums(
+    g: Array, c: Array, weight: Array, leaf: Array, n_leaves: int
+) -> tuple[Array, Array, Array]:
+    chex.assert_shape([g, c, weight], [(len(g), len(leaf)), g.shape, leaf.shape])
+    size, scratch = n_leaves * len(g), (_replicated(n_leaves), 4)
+    inputs, sizes = [g, c, weight, leaf], [size, size, n_leaves]
+    flat = _summed(sums.slope_sums, inputs, sizes, 3 * g.size, *scratch, partial=3 * size)
+    result: Any = tuple(part.reshape(n_leaves, -1) for part in flat)
+    return with_derivative_of(xla.slope_sums(g, c, weight, leaf, n_leaves), result)
+
+
 def total(values: Array) -> Array:
-    series, chunks = values.reshape(-1, values.shape[-1]), _chunks(values.shape[-1])
-    partial = Buffer((chunks, len(series)), values.dtype)
-    result = run(sums.total, [series], [partial], tasks=chunks, work=values.size // 2)[0]
-    return with_derivative_of(xla.total(values), result.sum(axis=0).reshape(values.shape[:-1]))
+    series, nothing = values.reshape(-1, values.shape[-1]), np.zeros(0, values.dtype)
+    (result,) = _summed(sums.total, [series, nothing], [len(series)], values.size // 2)
+    return with_derivative_of(xla.total(values), result.reshape(values.shape[:-1]))
+
+
+def total_and_change(values: Array, before: Array) -> Array:
+    chex.assert_shape([values, before], (len(values),))
+    (result,) = _summed(sums.total, [values[None], before], [2], values.size)
+    return with_derivative_of(xla.total_and_change(values, before), result)
 
 
 def moments(g: Array, c: Array, weight: Array) -> Moments:
     chex.assert_shape([g, c], (len(g), len(weight)))
-    chunks = _chunks(len(weight))
-    partial = Buffer((chunks, len(Moments._fields), len(g)), g.dtype)
-    result = run(sums.moments, [g, c, weight], [partial], tasks=chunks, work=2 * g.size)[0]
-    return with_derivative_of(xla.moments(g, c, weight), Moments(*result.sum(axis=0)))
+    (flat,) = _summed(sums.moments, [g, c, weight], [len(Moments._fields) * len(g)], 2 * g.size)
+    return with_derivative_of(xla.moments(g, c, weight), Moments(*flat.reshape(-1, len(g))))

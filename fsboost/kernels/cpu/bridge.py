@@ -1,20 +1,22 @@
 """Runs a Numba kernel inside an XLA program, on the threads of XLA's own pool.
 
-A kernel is `kernel(task, *inputs, *outputs)`, called once for each task number. XLA owns
+A kernel is `kernel(task, *inputs, *outputs)`, called once for each `Task`. XLA owns
 every buffer, scratch space included, so nothing here allocates. (Numba's `prange` would
 start a second pool, whose spinning threads fight XLA's.)
 """
 
 import functools
+import itertools
+import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import llvmlite.binding as llvm
 import numba
 import numpy as np
-from jax import Array, ShapeDtypeStruct
+from jax import ShapeDtypeStruct
 from numpy.typing import NDArray
 
 from fsboost.kernels.cpu import abi
@@ -24,6 +26,7 @@ from fsboost.kernels.cpu.intrinsics import (
     address_of,
     arrays,
     call,
+    current,
     increment,
     inlined,
     struct,
@@ -38,12 +41,23 @@ Doubles = Annotated[NDArray[np.float64], np.float64]
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS
 WORK_PER_THREAD = 150_000  # cycles or so: less is done before another thread has woken
+STAGES = 4  # at most
+YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
+
+
+class Task(NamedTuple):
+    stage: int  # it starts when all tasks of the earlier stages are done
+    number: int  # within the stage
+    worker: int  # the thread's number, for scratch space of its own
+
 
 # XLA's call frame dies when the handler returns, so the threads share a copy of what they need.
 JOB = abi.record(
     claimed="i8",
+    done="i8",
+    joined="i8",
     finished="i8",
-    tasks="i8",
+    ends=("i8", STAGES),
     workers="i8",
     kernel="i8",
     api="i8",
@@ -52,12 +66,14 @@ JOB = abi.record(
     create=abi.Future_Create_Args,
     schedule=abi.ThreadPool_Schedule_Args,
     finish=abi.Future_SetAvailable_Args,
-    table=("i8", 96),  # each buffer's address, then its dimensions
+    table=("i8", 128),  # each buffer's address, then its dimensions
 )
 # The first operand of each call.
-PLAN = abi.record(tasks="i4", workers="i4", folded="i4")
+PLAN = abi.record(workers="i4", folded="i4", ends=("i4", STAGES))
 OFFSETS = {name: field[1] for name, field in (JOB.fields or {}).items()}
-CLAIMED, FINISHED, POOL_SIZE = OFFSETS["claimed"], OFFSETS["finished"], OFFSETS["pool_size"]
+CLAIMED, DONE, JOINED, FINISHED, POOL_SIZE = (
+    OFFSETS[name] for name in ("claimed", "done", "joined", "finished", "pool_size")
+)
 COUNT_SIZE, CREATE_SIZE, SCHEDULE_SIZE, FINISH_SIZE = (
     JOB[name].itemsize for name in ("count", "create", "schedule", "finish")
 )
@@ -71,40 +87,44 @@ KINDS: Any = None
 _lock = threading.Lock()
 
 
+def threads_for(work: int, tasks: int) -> int:
+    """How many threads are worth waking for `work`, which is roughly in cycles."""
+    return max(1, min(THREADS, tasks, work // WORK_PER_THREAD))
+
+
 def run(
-    kernel: Any,
-    inputs: Sequence[Array],
-    outputs: Sequence[ShapeDtypeStruct],
-    *,
-    tasks: int,
-    work: int,
-) -> Sequence[Array]:
-    """Call `kernel` from JAX. `work`, roughly in cycles, decides how many threads take part."""
-    hints = list(kernel.py_func.__annotations__.values())[1:-1]
-    kinds, folded = [], 0
-    buffers: list[Array | ShapeDtypeStruct] = [*inputs, *outputs]
-    for position, (buffer, hint) in enumerate(zip(buffers, hints, strict=True)):
-        is_folded = hint in (Pairs, Words, Doubles)
-        dtype = np.dtype(hint.__metadata__[0] if is_folded else buffer.dtype)
-        kinds.append(numba.types.Array(numba.from_dtype(dtype), buffer.ndim - is_folded, "C"))
-        folded |= is_folded << position
+    kernel: Any, inputs: Sequence[Any], outputs: Sequence[Any], stages: Sequence[int], workers: int
+) -> Any:
+    """Call `kernel` from JAX, with `stages` tasks in each stage. Named tuples may group arrays."""
+    hints, folded = list(kernel.py_func.__annotations__.values())[1:-1], []
+
+    def kind(value: Any, hint: Any) -> Any:
+        if isinstance(value, tuple):
+            items = [kind(*item) for item in zip(value, hint.__annotations__.values(), strict=True)]
+            return numba.types.BaseTuple.from_types(items, hint)
+        folded.append(hint in (Pairs, Words, Doubles))
+        dtype = np.dtype(hint.__metadata__[0] if folded[-1] else value.dtype)
+        return numba.types.Array(numba.from_dtype(dtype), value.ndim - folded[-1], "C")
+
+    kinds = [kind(*item) for item in zip([*inputs, *outputs], hints, strict=True)]
     with _lock:
-        target = _register(kernel, tuple(kinds))
-    workers = max(1, min(THREADS, tasks, work // WORK_PER_THREAD))
+        target = _register(kernel, numba.types.Tuple(kinds))
+    ends = list(itertools.accumulate([*stages, *[0] * STAGES]))[:STAGES]
+    plan = np.array([workers, sum(bit << i for i, bit in enumerate(folded)), *ends], np.int32)
+    results, structure = jax.tree.flatten(outputs)
     job = ShapeDtypeStruct((JOB.itemsize,), np.uint8)
-    plan = np.array([tasks, workers, folded], np.int32)
-    launch = jax.ffi.ffi_call(target, [*outputs, job], vmap_method="sequential")
-    return launch(plan, *jax.lax.stop_gradient(inputs))[:-1]
+    launch = jax.ffi.ffi_call(target, [*results, job], vmap_method="sequential")
+    return structure.unflatten(launch(plan, *jax.lax.stop_gradient(jax.tree.leaves(inputs)))[:-1])
 
 
 @functools.cache
-def _register(kernel: Any, kinds: tuple[Any, ...]) -> str:
+def _register(kernel: Any, kinds: Any) -> str:
     name = f"fsboost_{kernel.__name__}_{stamp(repr(kinds))}"
     # LLVM's symbols outlive a reload of this module, and XLA breaks on a name given twice.
     if llvm.address_of_symbol(name) is None:
         work = _publish(f"fsboost_work_{stamp()}", _work)
         launch = _publish(f"fsboost_launch_{stamp()}", _launch, WORK=work)
-        task = _publish(f"{name}_task", _task, KERNEL=kernel, KINDS=numba.types.Tuple(kinds))
+        task = _publish(f"{name}_task", _task, KERNEL=kernel, KINDS=kinds)
         _publish(name, _handler, LAUNCH=launch, TASK=task)
         handler = jax.ffi.pycapsule(llvm.address_of_symbol(name))
         jax.ffi.register_ffi_target(name, handler, platform="cpu")
@@ -124,8 +144,8 @@ def _handler(frame_address: int) -> int:
     return call(symbol(LAUNCH), (frame_address, symbol(TASK)))
 
 
-def _task(job_address: int, task: int) -> int:
-    KERNEL(task, *arrays(struct(job_address, JOB).table, KINDS))
+def _task(job_address: int, stage: int, number: int, worker: int) -> int:
+    KERNEL(Task(stage, number, worker), *arrays(struct(job_address, JOB).table, KINDS))
     return 0
 
 
@@ -140,7 +160,9 @@ def _launch(frame_address: int, kernel: int) -> int:
         return 0
     plan = struct(struct(word(frame.args.args, 0), abi.Buffer).data, PLAN)
     job = struct(struct(word(frame.rets.rets, frame.rets.size - 1), abi.Buffer).data, JOB)
-    job.claimed, job.finished, job.tasks, job.workers = 0, 0, plan.tasks, 1
+    job.claimed, job.done, job.joined, job.finished, job.workers = 0, 0, 0, 0, 1
+    for stage in range(STAGES):
+        job.ends[stage] = plan.ends[stage]
     job.kernel, job.api = kernel, frame.api
     _copy_buffers(frame, plan.folded, job.table)
     error = _enlist(frame, job, plan.workers, symbol(WORK)) if plan.workers > 1 else 0
@@ -192,10 +214,16 @@ def _work(job_address: int) -> int:
     """One thread's share: tasks as long as any are left."""
     job = struct(job_address, JOB)
     workers = job.workers  # once this thread counts as finished, the job may be gone
-    task = increment(job_address + CLAIMED)
-    while task < job.tasks:
-        call(job.kernel, (job_address, task))
-        task = increment(job_address + CLAIMED)
+    worker, task, first = increment(job_address + JOINED), increment(job_address + CLAIMED), 0
+    for stage in range(STAGES):
+        while task < job.ends[stage]:
+            # Tasks are claimed in order, so this waits only for threads that are running.
+            while current(job_address + DONE) < first:
+                call(symbol(YIELD), (0,))
+            call(job.kernel, (job_address, stage, task - first, worker))
+            increment(job_address + DONE)
+            task = increment(job_address + CLAIMED)
+        first = job.ends[stage]
     if workers > 1 and increment(job_address + FINISHED) == workers - 1:
         api = struct(job.api, abi.Api)
         call(api.XLA_FFI_Future_SetAvailable, _request(job.finish, FINISH_SIZE))

@@ -1,5 +1,6 @@
 """The few machine operations that Numba's Python lacks."""
 
+import itertools
 from typing import Any
 
 import numba
@@ -9,6 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload, register_jitable
 
 from fsboost.kernels import formulas
+from fsboost.kernels.cpu.vectors import Vector, where
 
 # Kernels allocate nothing, so they need no reference counts, and they raise nothing.
 OPTIONS = {"_nrt": False, "error_model": "numpy"}
@@ -23,12 +25,16 @@ def _select(condition: Any, when_true: Any, when_false: Any) -> Any:
     def select(condition: Any, when_true: Any, when_false: Any) -> Any:
         return when_true if condition else when_false
 
-    return select
+    def by_lane(condition: Any, when_true: Any, when_false: Any) -> Any:
+        return where(condition, when_true, when_false)
+
+    return by_lane if isinstance(condition, Vector) else select
 
 
 for _formula in (
     formulas.goes_right,
     formulas.step_and_score,
+    formulas.plain_score,
     formulas.split_gain,
     formulas.moment_terms,
 ):
@@ -89,6 +95,17 @@ def increment(_: Any, address: Any) -> Any:
 
 
 @intrinsic
+def current(_: Any, address: Any) -> Any:
+    """What a counter holds, with all that was written before it was last incremented."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        counter = builder.inttoptr(args[0], I64.as_pointer())
+        return builder.load_atomic(counter, "acquire", 8, typ=I64)
+
+    return types.int64(types.int64), build
+
+
+@intrinsic
 def call(_: Any, function: Any, arguments: Any) -> Any:
     """Call the C function at an address; its arguments and result are 64-bit words."""
 
@@ -114,13 +131,15 @@ def symbol(_: Any, name: Any) -> Any:
 
 @intrinsic
 def arrays(_: Any, table: Any, kinds: Any) -> Any:
-    """A tuple of type `kinds`, from a table of each array's address and then its dimensions."""
+    """Nested tuples of type `kinds`, from a table of each array's address and dimensions."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = context.make_array(table)(context, builder, args[0]).data
-        words = (builder.load(builder.gep(first, [I64(i)])) for i in range(1 << 16))
-        built = []
-        for kind in kinds.instance_type:
+        words = (builder.load(builder.gep(first, [I64(i)])) for i in itertools.count())
+
+        def built(kind: Any) -> Any:
+            if isinstance(kind, types.BaseTuple):
+                return context.make_tuple(builder, kind, [built(item) for item in kind])
             array = context.make_array(kind)(context, builder)
             data = builder.inttoptr(next(words), array.data.type)
             shape = [next(words) for _ in range(kind.ndim)]
@@ -130,7 +149,8 @@ def arrays(_: Any, table: Any, kinds: Any) -> Any:
             context.populate_array(
                 array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
             )
-            built.append(array._getvalue())
-        return context.make_tuple(builder, kinds.instance_type, built)
+            return array._getvalue()
+
+        return built(kinds.instance_type)
 
     return kinds.instance_type(table, kinds), build

@@ -1,19 +1,22 @@
-"""Kernels that send rows to their leaves."""
+"""Kernels that send rows to their leaves. A tree's splits are rows of `Split`'s three fields."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fsboost.kernels.cpu.bridge import Pairs
-from fsboost.kernels.cpu.intrinsics import compiled, inlined, prefetch
+from fsboost.kernels.cpu.bridge import Task
+from fsboost.kernels.cpu.intrinsics import compiled, inlined
+from fsboost.kernels.cpu.vectors import append, convert, load, positions, store, take, where, zeros
 from fsboost.kernels.formulas import BINS, goes_right
 
-CHUNK = 32768  # rows per task; a position in a chunk fits 16 bits
-LOOKAHEAD = 48  # rows between a prefetch and its use; lists of rows are padded by as many
+CHUNK = 16384  # rows per task; a position in a chunk fits 16 bits
+STRIP = 64  # rows per vector
+SPARE_KEYS = 128  # after a list, for whole vectors and for looking ahead
+SIDES = 32  # parents that choose a side of their own; deeper ones follow their ancestor
 
 
 @inlined
-def chunk_of(task: int) -> slice:
-    return slice(task * CHUNK, (task + 1) * CHUNK)
+def chunk_of(number: int) -> slice:
+    return slice(number * CHUNK, (number + 1) * CHUNK)
 
 
 @inlined
@@ -29,98 +32,82 @@ def slots_of(column: int, starts: NDArray, slots: int) -> tuple[int, int]:
 
 
 @inlined
-def find_leaves(
-    leaf: NDArray,
-    columns: NDArray,
-    rows: slice,
-    feature: NDArray,
-    threshold: NDArray,
-    missing_right: NDArray,
-) -> None:
-    """Set `leaf` to the leaves of `rows` in one tree. Narrow types put 32 rows in a vector."""
-    none = leaf.dtype.type(0)
-    for i in range(leaf.size):
-        leaf[i] = none
-    for level in range(feature.size):
-        bins = columns[clamp(feature[level], 0, len(columns) - 1)][rows]
-        cut, side = np.uint8(threshold[level]), missing_right[level]
-        bit = leaf.dtype.type(1 << level)
-        for i in range(leaf.size):
-            leaf[i] |= bit if goes_right(bins[i], cut, side) else none
+def _answers(columns: NDArray, row: int, splits: NDArray, start: int) -> NDArray:
+    """The answers at eight levels, as the bits of a byte."""
+    answers = zeros(STRIP, np.uint8)
+    for level in range(min(start + 8, len(splits)) - 1, start - 1, -1):
+        split = splits[np.uint64(level)]
+        bins = load(columns[min(np.uint64(split[0]), np.uint64(len(columns) - 1))], row, STRIP)
+        doubled = answers + answers
+        answers = where(goes_right(bins, split[1], split[2] != 0), doubled + 1, doubled)
+    return convert(answers, np.uint16)
+
+
+@inlined
+def leaves_at(columns: NDArray, row: int, splits: NDArray) -> NDArray:
+    """The leaves of a strip of rows."""
+    leaf = _answers(columns, row, splits, np.int64(0))
+    return leaf | _answers(columns, row, splits, np.int64(8)) << 8 if len(splits) > 8 else leaf
 
 
 @compiled
-def assign(
-    task: int,
-    columns: NDArray,
-    feature: NDArray,
-    threshold: NDArray,
-    missing_right: NDArray,
-    leaf: NDArray,
-) -> None:
-    rows = chunk_of(task)
-    find_leaves(leaf[rows], columns, rows, feature, threshold, missing_right)
+def assign(task: Task, columns: NDArray, splits: NDArray, leaf: NDArray) -> None:
+    own = leaf[chunk_of(task.number)]
+    for i in range(0, own.size, STRIP):
+        store(own, i, leaves_at(columns, task.number * CHUNK + i, splits))
 
 
 @compiled
-def partition(
-    task: int,
-    columns: NDArray,
-    split: NDArray,
-    order: NDArray,
-    spans: NDArray,
-    new_order: NDArray,
-    new_spans: NDArray,
-    right: NDArray,
-) -> None:
-    """Split each leaf of a chunk. Leaf l's rows are `order[task, slice(*spans[task, l])]`.
+def add_leaves(task: Task, scores: NDArray, leaves: NDArray, leaf: NDArray, sums: NDArray) -> None:
+    rows = chunk_of(task.number)
+    at = leaf[rows]
+    for k in range(len(leaves)):
+        before, after, table = scores[k][rows], sums[k][rows], leaves[k]
+        for i in range(0, at.size, STRIP):
+            store(after, i, load(before, i, STRIP) + take(table, load(at, i, STRIP)))
 
-    At the root both have no columns. `right` is scratch.
+
+@compiled
+def lighter_sides(columns: NDArray, splits: NDArray, scratch: NDArray) -> int:
+    """Bit p says if the last split sends fewer of parent p's rows right, judging by a sample.
+
+    A wrong guess costs time, and changes no result.
     """
-    bins = columns[clamp(split[0], 0, len(columns) - 1)][chunk_of(task)]
-    is_right, target, one = right[task], new_order[task], np.uint64(1)
-    cut, side, n_parents = np.uint8(split[1]), split[2] != 0, new_spans.shape[1] // 2
-    for i in range(bins.size):
-        is_right[i] = goes_right(bins[i], cut, side)
-    for parent in range(n_parents):
-        start, stop = 0, bins.size
-        if spans.size:
-            start, stop = spans[task, parent, 0], spans[task, parent, 1]
-        source = order[task][start:stop]
-        # Fill the span from both ends, by arithmetic: a branch would be missed half the time.
-        low, high = np.uint64(start), np.uint64(stop) - one
-        for i in range(stop - start):
-            row = source[i] if spans.size else np.uint16(i)
-            step = np.uint64(is_right[row])
-            target[high if step else low] = row
-            low, high = low + one - step, high - step
-        new_spans[task, parent, 0], new_spans[task, parent, 1] = start, low
-        new_spans[task, parent + n_parents, 0], new_spans[task, parent + n_parents, 1] = low, stop
+    rows, level = columns.shape[1], len(splits) - 1
+    sample, lead = scratch[:STRIP], scratch[STRIP : STRIP + SIDES]
+    store(lead, 0, zeros(SIDES, np.uint32))
+    strips, parents = min(rows // 256 + 2, 64), min(1 << level, SIDES)
+    for strip in range(strips):
+        store(sample, 0, convert(leaves_at(columns, rows * strip // strips, splits), np.uint32))
+        for i in range(16):
+            lead[sample[i] & (parents - 1)] += 1 if sample[i] >> level else -1
+    sides = 0
+    for parent in range(parents):
+        sides |= (np.int32(lead[parent]) < 0) << parent
+    return sides
 
 
 @compiled
-def pick(
-    task: int,
-    pairs: Pairs,
-    order: NDArray,
-    spans: NDArray,
-    children: NDArray,
-    picked_order: NDArray,
-    ends: NDArray,
-    picked: Pairs,
-) -> None:
-    """List a chunk's rows in `children`, child p from `ends[task, p]`, with their pairs."""
-    listed, count = picked_order[task], 0
-    ends[task, 0] = 0
-    for parent, child in enumerate(children):
-        source, target = order[task][spans[task, child, 0] : spans[task, child, 1]], listed[count:]
-        for i in range(source.size):
-            target[i] = source[i]
-        count += source.size
-        ends[task, parent + 1] = count
-    ahead = listed[LOOKAHEAD:]
-    for channel in range(len(pairs)):
-        all_pairs, chosen = pairs[channel][chunk_of(task)], picked[channel][chunk_of(task)]
-        for i in range(count):
-            prefetch(all_pairs, ahead[i])
-            chosen[i] = all_pairs[listed[i]]
+def list_rows(
+    chunk: int, columns: NDArray, splits: NDArray, sides: int, bits: int, keys: NDArray, spare: NDArray
+) -> int:
+    """List a chunk's rows in the lighter children, as `parent << 16 | row`. Return their number.
+
+    They are sorted by the lowest `bits` bits of the parent, so that its sums stay in the cache.
+    """
+    start, level = chunk * CHUNK, len(splits) - 1
+    size, count = min(CHUNK, columns.shape[1] - start), np.int64(0)
+    source, target = (spare, keys) if bits % 2 else (keys, spare)
+    for i in range(0, size, STRIP):
+        leaf = convert(leaves_at(columns, start + i, splits), np.uint32)
+        parent, row = leaf & ((1 << level) - 1), positions(STRIP, np.uint32) + i
+        is_lighter = leaf >> level == (sides >> (parent & (SIDES - 1))) & 1
+        count = append(source, count, parent << 16 | row, is_lighter & (row < size))
+    for bit in range(16, 16 + bits):
+        moved = np.int64(0)
+        for side in range(2):
+            for i in range(0, count, STRIP):
+                listed, is_key = load(source, i, STRIP), positions(STRIP, np.uint32) < count - i
+                moved = append(target, moved, listed, is_key & (listed & 1 << bit == side << bit))
+        source, target = target, source
+    return count

@@ -1,21 +1,54 @@
-"""The kernel that scores a column's splits."""
+"""Kernels that score each column's splits, and pick the best."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fsboost.kernels.cpu.bridge import Pairs, Task
 from fsboost.kernels.cpu.intrinsics import compiled, inlined
 from fsboost.kernels.cpu.routing import clamp, slots_of
-from fsboost.kernels.formulas import MISSING, split_gain, step_and_score
+from fsboost.kernels.cpu.vectors import bits, convert, load, store, zeros
+from fsboost.kernels.formulas import BINS, MISSING, plain_score, split_gain, step_and_score
+
+LANES = 16
+
+
+class Rules(NamedTuple):
+    limits: NDArray  # (K, fields of `Limits`)
+    first: NDArray  # these three are `Allowed`'s
+    stop: NDArray
+    signs: NDArray
+
+
+class Choice(NamedTuple):
+    splits: NDArray  # (levels, 3), down to this one
+    gain: NDArray  # (1,)
+    by_column: NDArray  # (F,): scratch for each column's best gain,
+    questions: NDArray  # (F, 2): and for its threshold and side
+    by_bin: NDArray  # (workers, BINS): scratch
 
 
 @inlined
-def _floats(g: int, h: int, weight: int) -> tuple[np.float32, np.float32, np.float32]:
-    return np.float32(np.int32(g)), np.float32(np.int32(h)), np.float32(np.int32(weight))
+def _sides(sums: NDArray, at: int, whole: int, moved: int) -> tuple[NDArray, ...]:
+    """g and h on the left, then on the right, of 16 thresholds."""
+    pairs = load(sums, at, LANES)
+    g, h = convert(pairs >> 32, np.int32) - (moved >> 32), convert(pairs, np.int32) - moved
+    return (
+        convert(g, np.float32),
+        convert(h, np.float32),
+        convert((whole >> 32) - g, np.float32),
+        convert(whole - h, np.float32),
+    )
 
 
 @inlined
-def _at(sums: NDArray, weights: NDArray, bin_: int) -> tuple[int, int, int]:
-    return sums[2 * bin_ + 1], sums[2 * bin_], weights[2 * bin_]
+def _is_empty(sums: NDArray) -> bool:
+    anything = sums[sums.size - 1]
+    if anything == 0:
+        for b in range(sums.size):
+            anything |= sums[b]
+    return anything == 0
 
 
 @inlined
@@ -23,61 +56,91 @@ def _add_gains(
     gains: NDArray,
     sums: NDArray,
     weights: NDArray,
-    whole: tuple[int, int, int],
-    moved: tuple[int, int, int],
+    size: int,
+    low: int,
+    stop: int,
+    missing_right: int,
     limits: NDArray,
     sign: np.float32,
 ) -> None:
-    """Add what one leaf and output gain at each threshold, with `moved` sent to the right."""
-    g, h, weight = whole
-    settings, unit = (limits[0], limits[1], limits[2], limits[3], limits[4]), limits[5]
-    _, parent = step_and_score(np.float32(g), np.float32(h), limits[0], limits[1], limits[2])
-    for b in range(gains.size):
-        below = _at(sums, weights, b)
-        left = below[0] - moved[0], below[1] - moved[1], below[2] - moved[2]
-        right = _floats(g - left[0], h - left[1], weight - left[2])
-        gain = split_gain(_floats(left[0], left[1], left[2]), right, parent, settings, sign)
-        gains[b] += gain * unit
+    """Add what one leaf and output gain at each threshold from `low`."""
+    l2, l1, max_step, min_curvature, min_weight, unit = (
+        limits[0], limits[1], limits[2], limits[3], limits[4], limits[5]
+    )  # fmt: skip
+    whole, moved = sums[size - 1], sums[MISSING] * missing_right
+    g, h = np.float32(np.int32(whole >> 32)), np.float32(np.int32(whole))
+    if l1 == 0 and max_step == np.inf and min_curvature == 0 and min_weight == 0 and sign == 0:
+        parent = plain_score(g, h, l2)
+        for i in range(0, stop - low, LANES):
+            left_g, left_h, right_g, right_h = _sides(sums, low + i, whole, moved)
+            gain = plain_score(left_g, left_h, l2) + plain_score(right_g, right_h, l2) - parent
+            store(gains, i, load(gains, i, LANES) + gain * unit)
+        return
+    _, parent = step_and_score(g, h, l2, l1, max_step)
+    settings, mass = (l2, l1, max_step, min_curvature, min_weight), weights[size - 1]
+    for i in range(0, stop - low, LANES):
+        left_g, left_h, right_g, right_h = _sides(sums, low + i, whole, moved)
+        _, left_w, _, right_w = _sides(weights, low + i, mass, weights[MISSING] * missing_right)
+        left, right = (left_g, left_h, left_w), (right_g, right_h, right_w)
+        gain = split_gain(left, right, parent, settings, sign)
+        store(gains, i, load(gains, i, LANES) + gain * unit)
+
+
+@compiled
+def score_column(
+    column: int, histograms: Pairs, first: int, size: int, rules: Rules, choice: Choice, worker: int
+) -> None:
+    """The column has `size` slots from `first`."""
+    n_leaves, channels, _ = histograms.shape
+    low, stop, gains = np.int64(0), size, choice.by_bin[worker]
+    if rules.first.size:
+        low = clamp(rules.first[column], 0, size)
+        stop = clamp(rules.stop[column], low, size)
+    missing = 0
+    for leaf in range(n_leaves):
+        for channel in range(channels):
+            missing |= histograms[leaf, channel, first + MISSING]
+    best, best_bin, best_side = np.float32(-np.inf), 0, 0
+    for side in range(2 if missing else 1):
+        for i in range(0, stop - low, LANES):
+            store(gains, i, zeros(LANES, np.float32))
+        for leaf in range(n_leaves):
+            weights = histograms[leaf, channels - 1][first:]
+            for k in range(len(rules.limits)):
+                sums = histograms[leaf, k][first:]
+                if not _is_empty(sums[:size]):
+                    sign = rules.signs[column, k] if rules.signs.size else np.float32(0)
+                    _add_gains(gains, sums, weights, size, low, stop, side, rules.limits[k], sign)
+        for i in range(0, stop - low, LANES):
+            if bits(load(gains, i, LANES) > best):
+                for b in range(i, min(i + LANES, stop - low)):
+                    if gains[b] > best:
+                        best, best_bin, best_side = gains[b], low + b, side
+    choice.by_column[column] = best
+    choice.questions[column, 0], choice.questions[column, 1] = best_bin, best_side
+
+
+@compiled
+def choose(asked: NDArray, min_gain: np.float32, choice: Choice) -> None:
+    for level in range(len(asked)):
+        for field in range(3):
+            choice.splits[level, field] = asked[level, field]
+    split, best = choice.splits[len(asked)], np.float32(0)
+    split[0], split[1], split[2] = -1, BINS - 1, 0
+    for column, gain in enumerate(choice.by_column):
+        if gain > best and gain >= min_gain:
+            best, split[0] = gain, column
+            split[1], split[2] = choice.questions[column, 0], choice.questions[column, 1]
+    choice.gain[0] = best
 
 
 @compiled
 def score(
-    column: int,
-    histograms: NDArray,
-    starts: NDArray,
-    limits: NDArray,
-    lowest: NDArray,
-    stop: NDArray,
-    signs: NDArray,
-    best_gain: NDArray,
-    threshold: NDArray,
-    missing_right: NDArray,
-    scratch: NDArray,
+    task: Task, histograms: Pairs, starts: NDArray, asked: NDArray, rules: Rules, choice: Choice
 ) -> None:
-    """`histograms` has each slot's pair side by side on its last axis: eight fill a vector."""
-    n_leaves, channels, halves = histograms.shape
-    first, size = slots_of(column, starts, halves // 2)
-    low, none = clamp(lowest[column], 0, size), np.int32(0)
-    gains = scratch[column, low : clamp(stop[column], low, size)]
-    has_missing = False
-    for leaf in range(n_leaves):
-        for channel in range(channels):
-            sums = histograms[leaf, channel, 2 * first :]
-            has_missing |= _at(sums, sums, MISSING) != (0, 0, 0)
-    best, best_bin, best_side = np.float32(-np.inf), 0, 0
-    for side in range(1 + has_missing):
-        for b in range(gains.size):
-            gains[b] = 0
-        for leaf in range(n_leaves):
-            weights = histograms[leaf, channels - 1, 2 * first :]
-            for output in range(len(limits)):
-                sums = histograms[leaf, output, 2 * first :]
-                whole = _at(sums, weights, size - 1)
-                moved = _at(sums, weights, MISSING) if side else (none, none, none)
-                sign = signs[column, output] if signs.size else np.float32(0)
-                tried = gains, sums[2 * low :], weights[2 * low :]
-                _add_gains(*tried, whole, moved, limits[output], sign)
-        for b in range(gains.size):
-            if gains[b] > best:
-                best, best_bin, best_side = gains[b], low + b, side
-    best_gain[column], threshold[column], missing_right[column] = best, best_bin, best_side
+    """Choose from finished histograms: column by column, then among the columns."""
+    if task.stage == 0:
+        first, size = slots_of(task.number, starts, histograms.shape[2])
+        score_column(task.number, histograms, first, size, rules, choice, task.worker)
+    else:
+        choose(asked, rules.limits[0, 6], choice)

@@ -1,58 +1,121 @@
-"""Kernels that sum floats. Each chunk has its own result, so the thread count changes no bit."""
+"""Kernels that sum floats: each chunk in float64, then the chunks in order.
+
+So the thread count changes no bit.
+"""
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from fsboost.kernels.cpu.bridge import Doubles
-from fsboost.kernels.cpu.intrinsics import OPTIONS, compiled
+from fsboost.kernels.cpu.bridge import Doubles, Task
+from fsboost.kernels.cpu.intrinsics import OPTIONS, compiled, inlined
 from fsboost.kernels.cpu.routing import chunk_of
+from fsboost.kernels.cpu.vectors import add_four
 from fsboost.kernels.formulas import moment_terms
 
-REPLICAS = 4  # neighbouring rows in one leaf need not wait for each other's additions
+REPLICAS = 8  # of the leaves' sums, so that neighbouring rows in one leaf need not wait in turn
 
 reordered = numba.njit(fastmath={"reassoc"}, **OPTIONS)  # lets a sum use vector lanes
 
 
+@inlined
+def _merge(partial: Doubles, first: int, step: int, sums: NDArray) -> None:
+    """Sum the chunks' results, from `partial[:, first]` on."""
+    for i in range(sums.size):
+        running = 0.0
+        for chunk in range(len(partial)):
+            running += partial[chunk, first + i * step]
+        sums[i] = running
+
+
 @compiled
-def leaf_sums(task: int, values: NDArray, leaf: NDArray, sums: NDArray, scratch: Doubles) -> None:
-    at, partial = leaf[chunk_of(task)], scratch[task]
-    n_leaves = sums.shape[2]
-    mask = np.uint64(n_leaves - 1)
-    a, b, c, d = partial[0], partial[1], partial[2], partial[3]
+def leaf_sums(
+    task: Task, values: NDArray, leaf: NDArray, sums: NDArray, partial: Doubles, scratch: Doubles
+) -> None:
+    """`sums` is flat, and `scratch` has a power of 2 of replicas for each worker."""
+    if task.stage:
+        _merge(partial, 0, 1, sums)
+        return
+    at, own, n_leaves = leaf[chunk_of(task.number)], scratch[task.worker], sums.size // len(values)
+    replicas, last = np.uint64(own.size // n_leaves), np.uint64(own.size - 1)
     for series in range(len(values)):
-        terms = values[series][chunk_of(task)]
+        terms, result = values[series][chunk_of(task.number)], partial[task.number][series * n_leaves :]
+        for j in range(own.size):
+            own[j] = 0
+        for i in range(at.size):
+            own[(at[i] * replicas + (np.uint64(i) & (replicas - np.uint64(1)))) & last] += terms[i]
         for j in range(n_leaves):
-            a[j] = b[j] = c[j] = d[j] = 0
-        for group in range(at.size // REPLICAS):
-            i = REPLICAS * group
-            a[at[i] & mask] += terms[i]
-            b[at[i + 1] & mask] += terms[i + 1]
-            c[at[i + 2] & mask] += terms[i + 2]
-            d[at[i + 3] & mask] += terms[i + 3]
-        for i in range(at.size - at.size % REPLICAS, at.size):
-            a[at[i] & mask] += terms[i]
-        for j in range(n_leaves):
-            sums[task, series, j] = a[j] + b[j] + c[j] + d[j]
+            result[j] = 0
+            for replica in range(own.size // n_leaves):
+                result[j] += own[j * (own.size // n_leaves) + replica]
+
+
+@compiled
+def slope_sums(
+    task: Task,
+    g: NDArray,
+    c: NDArray,
+    weight: NDArray,
+    leaf: NDArray,
+    g_sums: NDArray,
+    c_sums: NDArray,
+    weight_sums: NDArray,
+    partial: Doubles,
+    scratch: Doubles,
+) -> None:
+    """The sums are flat. `partial` has three for each leaf and output."""
+    outputs, rows, own = len(g), chunk_of(task.number), scratch[task.worker]
+    if task.stage:
+        _merge(partial, 0, 3, g_sums)
+        _merge(partial, 1, 3, c_sums)
+        _merge(partial, 2, 3 * outputs, weight_sums)
+        return
+    at, weights, replicas = leaf[rows], weight[rows], len(own) // weight_sums.size
+    for k in range(outputs):
+        gs, cs = g[k][rows], c[k][rows]
+        for j in range(len(own)):
+            own[j, 0] = own[j, 1] = own[j, 2] = own[j, 3] = 0
+        for i in range(at.size):
+            add_four(own, at[i] * replicas + (i & (replicas - 1)), (gs[i], cs[i], weights[i]))
+        for j in range(weight_sums.size):
+            for field in range(3):
+                running = 0.0
+                for replica in range(replicas):
+                    running += own[j * replicas + replica, field]
+                partial[task.number, 3 * (j * outputs + k) + field] = running
 
 
 @reordered
-def total(task: int, values: NDArray, sums: NDArray) -> None:
-    for series in range(len(values)):
-        terms, running = values[series][chunk_of(task)], 0.0
-        for i in range(terms.size):
-            running += terms[i]
-        sums[task, series] = running
+def total(task: Task, values: NDArray, before: NDArray, sums: NDArray, partial: Doubles) -> None:
+    """Each series' total, or unless `before` is empty the total and the change of one."""
+    if task.stage:
+        _merge(partial, 0, 1, sums)
+        return
+    for series in range(sums.size):
+        terms, running = values[series % len(values)][chunk_of(task.number)], 0.0
+        if series < len(values):
+            for i in range(terms.size):
+                running += terms[i]
+        else:
+            old = before[chunk_of(task.number)]
+            for i in range(terms.size):
+                running += terms[i] - old[i]
+        partial[task.number, series] = running
 
 
 @reordered
-def moments(task: int, g: NDArray, c: NDArray, weight: NDArray, sums: NDArray) -> None:
-    weights = weight[chunk_of(task)]
+def moments(
+    task: Task, g: NDArray, c: NDArray, weight: NDArray, sums: NDArray, partial: Doubles
+) -> None:
+    if task.stage:
+        _merge(partial, 0, 1, sums)
+        return
+    weights = weight[chunk_of(task.number)]
     for output in range(len(g)):
-        gs, cs = g[output][chunk_of(task)], c[output][chunk_of(task)]
+        gs, cs = g[output][chunk_of(task.number)], c[output][chunk_of(task.number)]
         s0 = s1 = s2 = s3 = s4 = s5 = 0.0
         for i in range(weights.size):
             t0, t1, t2, t3, t4, t5 = moment_terms(gs[i], cs[i], weights[i])
             s0, s1, s2, s3, s4, s5 = s0 + t0, s1 + t1, s2 + t2, s3 + t3, s4 + t4, s5 + t5
         for field, value in enumerate((s0, s1, s2, s3, s4, s5)):
-            sums[task, field, output] = value
+            partial[task.number, field * len(g) + output] = value

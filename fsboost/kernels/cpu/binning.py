@@ -1,0 +1,143 @@
+"""Host kernels that learn a column's bin edges, and find each value's bin."""
+
+import functools
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from fsboost.kernels.cpu.host import BLOCK, compile_for, over_rows, reads, writes
+from fsboost.kernels.cpu.intrinsics import inlined
+from fsboost.kernels.cpu.routing import STRIP
+from fsboost.kernels.cpu.vectors import bits, convert, load, store, take, where, zeros
+from fsboost.kernels.formulas import BINS
+
+FEW_ROWS = 32  # do not repay the vector search's tables
+UNWEIGHTED = np.empty(0)
+
+
+def learn_edges(ordered: NDArray, weights: NDArray, max_bins: int) -> tuple[NDArray, int]:
+    """From sorted values, which this overwrites, the edges and the weighted median's bin from 0.
+
+    Each value has a bin of its own if they fit. Otherwise bins are of equal weight.
+    """
+    assert weights.size in (0, ordered.size) and ordered.size
+    edges = np.empty(max_bins)
+    count, median = _edges_kernel(ordered.dtype)(ordered, np.empty(ordered.size), edges, weights)
+    return edges[:count], median
+
+
+@functools.cache
+def _edges_kernel(dtype: np.dtype) -> Any:
+    return compile_for(_edges, writes(dtype, 1), *[writes(float, 1)] * 2, reads(float, 1))
+
+
+def _edges(values: NDArray, masses: NDArray, edges: NDArray, weights: NDArray) -> tuple[int, int]:
+    size, mass, total, heaviest, previous = np.uint64(0), 0.0, 0.0, 0.0, np.nan
+    for i in range(values.size):
+        is_new, weight = values[i] != previous, weights[i] if weights.size else 1.0
+        previous, size, mass = values[i], size + np.uint64(is_new), weight + (0.0 if is_new else mass)
+        values[size - np.uint64(1)], masses[size - np.uint64(1)] = previous, mass
+        total, heaviest = total + weight, max(heaviest, mass)
+    masses = masses[:size]
+    cap, width = _cap_and_width(masses, total, heaviest, edges.size)
+
+    # The nudges settle exact ties the same way whatever the weights' scale.
+    count, median, below, uncapped, boundary = 0, 0, 0.0, 0.0, 0.0
+    for i in range(masses.size):
+        mass = min(masses[i], cap)
+        centre = below + mass / 2 + 1e-7 * width
+        if (centre >= boundary or masses.size <= edges.size) and count < edges.size - 1:
+            boundary = (np.floor(centre / width) + 1) * width
+            if i:
+                edges[count] = _between(np.float64(values[i - 1]), np.float64(values[i]))
+                count, median = count + 1, median + (uncapped < total * (0.5 - 1e-9))
+        below, uncapped = below + mass, uncapped + masses[i]
+    return count, median
+
+
+@inlined
+def _cap_and_width(masses: NDArray, total: float, heaviest: float, bins: int) -> tuple[float, float]:
+    """A value counts for at most two bins' worth: enough to get a bin to itself, and no more.
+
+    So a column of mostly zeros still spreads its other values over all the other bins.
+    """
+    cap, heavy, light = 2 * total / bins, 0, total
+    while heaviest > cap and masses.size > bins:
+        over, light = 0, 0.0
+        for mass in masses:
+            over, light = over + (mass > cap), light + (0.0 if mass > cap else mass)
+        if over <= heavy:
+            return cap, (light + over * cap) / bins
+        cap, heavy = 2 * light / max(bins - 2 * over, 1), over
+    return cap, total / bins
+
+
+@inlined
+def _between(low: float, high: float) -> float:
+    """An edge that `high` exceeds and `low` does not, also for infinities and neighbours."""
+    middle = low / 2 + high / 2
+    return middle if low <= middle < high else low
+
+
+def find_bins(values: NDArray, edges: NDArray, missing: NDArray) -> NDArray[np.uint8]:
+    """Bin (n, F) floats into (F, n) bytes. `edges` is (F, 256), padded with infinity."""
+    assert edges.shape == (values.shape[1], BINS) and missing.shape == values.shape[1:]
+    bins, kernel = np.empty(values.shape[::-1], np.uint8), _bins_kernel(values.dtype)
+
+    def fill(start: int, stop: int) -> None:
+        scratch = np.empty((len(edges) + 1, BINS), np.float32)
+        kernel(bins, scratch, values, edges, missing, start, stop)
+
+    over_rows(fill, len(values), 4 * bins.size)
+    return bins
+
+
+@functools.cache
+def _bins_kernel(dtype: np.dtype) -> Any:
+    outputs = writes(np.uint8, 2), writes(np.float32, 2)
+    inputs = reads(dtype, 2, "A"), reads(float, 2), reads(np.uint8, 1)
+    return compile_for(_bins, *outputs, *inputs, numba.int64, numba.int64)
+
+
+def _bins(
+    bins: NDArray,
+    scratch: NDArray,
+    values: NDArray,
+    edges: NDArray,
+    missing: NDArray,
+    start: int,
+    stop: int,
+) -> None:
+    """Search in float32. Rounding keeps order, so only a value that ties with an edge is in doubt."""
+    rounded, is_many = scratch[len(edges)], stop - start > FEW_ROWS
+    for column in range(len(edges) * is_many):
+        for level in range(8):
+            for node in range(1 << level):
+                edge = edges[column, (2 * node + 1) * (BINS >> level + 1) - 1]
+                scratch[column, (1 << level) + node] = edge
+    for first in range(start, stop, BLOCK):
+        for column in range(len(edges)):
+            source, target = values[first : min(first + BLOCK, stop), column], bins[column][first:]
+            for i in range(source.size):
+                rounded[i] = source[i]
+            for i in range(0, source.size, STRIP):
+                if is_many and _search(load(rounded, i, STRIP), scratch[column], missing[column], target, i):
+                    continue
+                for row in range(i, min(i + STRIP, source.size)):
+                    value, below = source[row], 0
+                    for level in range(7, -1, -1):
+                        below += (value > edges[column, below + (1 << level) - 1]) << level
+                    target[row] = missing[column] if np.isnan(value) else below + 1
+
+
+@inlined
+def _search(values: NDArray, tree: NDArray, missing: int, bins: NDArray, at: int) -> bool:
+    """Descend a binary tree that lies level by level. Say if every bin is sure."""
+    node, ties = zeros(STRIP, np.uint32), np.uint64(0)
+    for level in range(8):
+        edge = take(tree[1 << level : 2 << level], node)
+        node, ties = where(values > edge, node + node + 1, node + node), ties | bits(values == edge)
+    store(bins, at, convert(where(values == values, node + 1, missing), np.uint8))
+    return ties == 0

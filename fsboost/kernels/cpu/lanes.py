@@ -1,0 +1,76 @@
+"""Lays bins out for the histogram kernel: a row's bins side by side, eight bytes to a block.
+
+Each byte is a lane. Columns with few bins share one, as the digits of a mixed-radix number, so
+that a single addition counts a row for all of them.
+"""
+
+import bisect
+import functools
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from fsboost.arrays import aligned_bytes
+from fsboost.kernels.cpu.host import compile_for, over_rows, reads, writes
+from fsboost.kernels.formulas import BINS
+
+MEMBERS = 8  # of a lane, at most
+ROWS_PER_VALUE = 48  # a lane with fewer takes longer to unfold than sharing it saves
+PIECE = 2048  # rows whose words stay in the cache
+
+
+def pack(columns: NDArray[np.uint8], sizes: NDArray) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+    """The blocks, and their lanes' members: each a column and its lowest bin, or -1."""
+    rows, lowest = columns.shape[1], columns.min(axis=1)
+    counts = (sizes - lowest).tolist()
+    lanes = _shared(counts, min(rows // ROWS_PER_VALUE, BINS))
+    n_blocks = -(-len(lanes) // 8)
+    members = np.full((n_blocks, 8, MEMBERS, 2), -1, np.int32)
+    for number, lane in enumerate(lanes):
+        members[number % n_blocks, number // n_blocks, : len(lane), 0] = lane
+    members[..., 1] = lowest[members[..., 0]]
+    blocks = aligned_bytes((n_blocks, rows, 8))
+    fill = functools.partial(_kernel(), blocks.view(np.uint64)[..., 0], columns, members, sizes)
+    over_rows(fill, rows, columns.size)
+    return blocks, members
+
+
+def _shared(counts: list[int], room: int) -> list[list[int]]:
+    """Fill each lane with the largest columns that still fit."""
+    waiting, lanes = sorted(range(len(counts)), key=counts.__getitem__), []
+    while waiting:
+        lane = [waiting.pop()]
+        span = counts[lane[0]]
+        while len(lane) < MEMBERS and (
+            fitting := bisect.bisect(waiting, room // span, key=counts.__getitem__)
+        ):
+            lane.append(waiting.pop(fitting - 1))
+            span *= counts[lane[-1]]
+        lanes.append(lane)
+    return lanes
+
+
+@functools.cache
+def _kernel() -> Any:
+    inputs = reads(np.uint8, 2), reads(np.int32, 4), reads(np.int32, 1)
+    return compile_for(_fill, writes(np.uint64, 2), *inputs, numba.int64, numba.int64)
+
+
+def _fill(
+    words: NDArray, columns: NDArray, members: NDArray, sizes: NDArray, start: int, stop: int
+) -> None:
+    for first in range(start, stop, PIECE):
+        rows = slice(first, min(first + PIECE, stop))
+        for block in range(len(words)):
+            own = words[block][rows]
+            for lane in range(8):
+                unit = np.uint64(1 << 8 * lane)
+                for member in range(MEMBERS - 1, -1, -1):
+                    column, lowest = members[block, lane, member, 0], members[block, lane, member, 1]
+                    if column >= 0:
+                        bins = columns[column][rows]
+                        for i in range(own.size):
+                            own[i] += np.uint64(bins[i] - lowest) * unit
+                        unit *= np.uint64(sizes[column] - lowest)
