@@ -1,195 +1,197 @@
-"""Times `fit` and `predict` beside XGBoost, LightGBM and CatBoost, in one run.
+"""Times fsboost beside XGBoost, LightGBM and CatBoost, in one run. docs/benchmarks.md has the method."""
 
-All get the same table, trees, depth, rate, bins and threads, and binning counts. They take
-turns, and medians are reported. fsboost's first call compiles, and has a column of its own.
-"""
-
+import functools
 import time
-from dataclasses import dataclass
 
-import catboost
 import datasets
 import lightgbm
 import numpy as np
 import pandas as pd
+import tasks
 import xgboost
-from sklearn import metrics
+from libraries import (
+    LIBRARIES,
+    OBJECTIVES,
+    catboost_data,
+    fit_fsboost,
+    intercept_for,
+    lightgbm_data,
+    lightgbm_settings,
+    xgboost_data,
+    xgboost_settings,
+)
+from sklearn.datasets import load_breast_cancer
+from sklearn.model_selection import KFold, StratifiedKFold
+from tasks import Rows, Task, simulated
 
 import fsboost as fb
+from fsboost.sklearn import FSBoostClassifier
 
-DEPTH, RATE, BINS = 6, 0.1, 255
-# Each loss: ours, XGBoost's, LightGBM's, CatBoost's, and the test loss of a raw score.
-LOSSES = {
-    "squared": (
-        *(fb.losses.squared_error(), "reg:squarederror", "regression", "RMSE"),
-        metrics.mean_squared_error,
-    ),
-    "logistic": (
-        *(fb.losses.logistic(), "binary:logistic", "binary", "Logloss"),
-        lambda y, f: metrics.log_loss(y, 1 / (1 + np.exp(-f))),
-    ),
-    "poisson": (
-        *(fb.losses.poisson(), "count:poisson", "poisson", "Poisson"),
-        lambda y, f: metrics.mean_poisson_deviance(y, np.exp(f)),
-    ),
-}
+HEADER = ["work", "compiling", *LIBRARIES, "speed", "to their loss"]
+SLOW = 2  # a peer that takes this many times the fastest one's time gets no more turns
+MORE_TREES = 5  # times as many, at most, to reach the peers' best test loss
 
 
-@dataclass
-class Work:
-    loss: str
-    trees: int
-    X: object
-    y: np.ndarray
-    test_X: object
-    test_y: np.ndarray
-    offset: np.ndarray | None = None
-    test_offset: np.ndarray | float = 0.0
-
-    @property
-    def margin(self):
-        """The peers fit no intercept under an offset, so theirs includes the best one."""
-        return None if self.offset is None else self.offset + self.intercept
-
-    @property
-    def intercept(self):
-        return 0 if self.offset is None else np.log(self.y.sum() / np.exp(self.offset).sum())
-
-
-# Each returns a function from a table to raw scores without the offset.
-def fit_fsboost(work):
-    model = fb.fit(work.X, work.y, LOSSES[work.loss][0], offset=work.offset, n_trees=work.trees)
-    return lambda X: model.predict_raw(X, None if work.offset is None else 0.0)
-
-
-def fit_xgboost(work):
-    data = xgboost.QuantileDMatrix(
-        work.X, work.y, base_margin=work.margin, max_bin=BINS, enable_categorical=True
-    )
-    settings = {"objective": LOSSES[work.loss][1], "max_depth": DEPTH, "eta": RATE, "max_bin": BINS}
-    model = xgboost.train(settings, data, work.trees)
-
-    def predict(X):
-        margin = None if work.offset is None else np.full(len(X), intercept)
-        return model.inplace_predict(X, predict_type="margin", base_margin=margin)
-
-    intercept = work.intercept
-    return predict
-
-
-def fit_lightgbm(work):
-    settings = {"objective": LOSSES[work.loss][2], "max_depth": DEPTH, "num_leaves": 2**DEPTH}
-    settings |= {"learning_rate": RATE, "max_bin": BINS, "verbose": -1}
-    data = lightgbm.Dataset(work.X, work.y, init_score=work.margin)
-    model, intercept = lightgbm.train(settings, data, work.trees), work.intercept
-    return lambda X: model.predict(X, raw_score=True) + intercept
-
-
-def fit_catboost(work):
-    settings = {"loss_function": LOSSES[work.loss][3], "depth": DEPTH, "learning_rate": RATE}
-    settings |= {"iterations": work.trees, "border_count": BINS - 1, "verbose": False}
-    # Its fastest plain form: one Newton step a leaf, no resampling and no crossed categories.
-    settings |= {"leaf_estimation_iterations": 1, "bootstrap_type": "No", "boosting_type": "Plain"}
-    settings |= {"max_ctr_complexity": 1, "one_hot_max_size": 32, "allow_writing_files": False}
-    is_frame = isinstance(work.X, pd.DataFrame)
-    categories = list(work.X.select_dtypes("category")) if is_frame else None
-    data = catboost.Pool(work.X, work.y, cat_features=categories, baseline=work.margin)
-    model, intercept = catboost.CatBoost(settings).fit(data), work.intercept
-    return lambda X: model.predict(X, prediction_type="RawFormulaVal") + intercept
-
-
-LIBRARIES = {
-    "fsboost": fit_fsboost,
-    "XGBoost": fit_xgboost,
-    "LightGBM": fit_lightgbm,
-    "CatBoost": fit_catboost,
-}
-
-
-def simulated(rows, columns, loss, trees):
-    """Normal columns, which all matter a little and of which four matter more."""
-    rng = np.random.default_rng(0)
-    X = rng.standard_normal((rows + rows // 5, columns), dtype=np.float32)
-    score = np.sin(2 * X[:, 0]) + np.tanh(X[:, 1] * X[:, 2]) + (X[:, 3] > 0.5)
-    score = score + X[:, 4:] @ rng.normal(0, 0.7 / np.sqrt(columns), columns - 4)
-    y = {
-        "squared": lambda: score + rng.normal(size=len(X)),
-        "logistic": lambda: score + rng.logistic(size=len(X)) > 0,
-        "poisson": lambda: rng.poisson(np.exp(score / 2 - 1)),
-    }[loss]().astype(float)
-    return Work(loss, trees, X[:rows], y[:rows], X[rows:], y[rows:])
-
-
-def fremtpl2(folder):
-    X, y, offset, (train, _, test) = datasets.fremtpl2(folder)
-    parts = X.iloc[train], y[train], X.iloc[test], y[test], offset[train], offset[test]
-    return Work("poisson", 300, *parts)
-
-
-def california(folder):
-    X, y, (train, _, test) = datasets.california(folder)
-    return Work("squared", 500, X.iloc[train], y[train], X.iloc[test], y[test])
-
-
-def timed(function, *arguments):
+def timed(call, times=1):
     began = time.perf_counter()
-    result = function(*arguments)
-    return time.perf_counter() - began, result
+    for _ in range(times):
+        result = call()
+    return (time.perf_counter() - began) / times, result
 
 
-def race(name, calls, repeats, notes=lambda result: ""):
-    """Print one row of the table, and return each call's last result."""
+def race(name, calls, loss=None, catch_up=None, times=1):
+    """Print one row of the table. `loss` scores a call's result."""
     first, _ = timed(calls["fsboost"])
     seconds, results = {library: [] for library in calls}, {}
-    for _ in range(repeats):
+    for turn in range(arguments.repeats):
+        fastest = turn and min(took[0] for peer, took in seconds.items() if peer != "fsboost")
         for library, call in calls.items():
-            took, results[library] = timed(call)
-            seconds[library].append(took)
-    ours, *peers = medians = [np.median(times) for times in seconds.values()]
-    cells = [f"{m:.3g}{notes(result)}" for m, result in zip(medians, results.values(), strict=True)]
-    print(f"| {name} | {first:.3g} | {' | '.join(cells)} | {min(peers) / ours:.1f} |", flush=True)
-    return results
+            if not turn or library == "fsboost" or seconds[library][0] < SLOW * fastest:
+                took, results[library] = timed(call, times)
+                seconds[library].append(took)
+    medians = {library: np.median(took) for library, took in seconds.items()}
+    losses = {library: loss(result) for library, result in results.items()} if loss else {}
+    cells = [
+        f"{medians[library]:.3g}" + (f" ({losses[library]:.4g})" if loss else "")
+        if library in calls
+        else ""
+        for library in LIBRARIES
+    ]
+    ours, *peers = medians.values()
+    reached = catch_up(min(list(losses.values())[1:])) if catch_up else ""
+    row = [name, f"{max(first - ours, 0):.1f}", *cells, f"{min(peers) / ours:.1f}", reached]
+    print(f"| {' | '.join(row)} |", flush=True)
 
 
-def race_fits(name, work, repeats):
-    def test_loss(predict):
-        return (
-            f" ({LOSSES[work.loss][-1](work.test_y, predict(work.test_X) + work.test_offset):.4f})"
-        )
+def fits(name, task, n_trees, **settings):
+    task = task.using(n_trees=n_trees, **settings)
 
-    calls = {library: lambda fit=fit: fit(work) for library, fit in LIBRARIES.items()}
-    return race(f"fit {name}, {work.loss}, {work.trees} trees", calls, repeats, test_loss)
+    def catch_up(goal):
+        """The time of the shortest fit whose test loss is as low."""
+        model, _ = fit_fsboost(task.using(n_trees=MORE_TREES * n_trees))
+
+        def loss_after(count):
+            offset = None if task.test.offset is None else 0.0
+            return task.test_loss(lambda X: model[:count].predict_raw(X, offset))
+
+        counts = range(n_trees // 20, model.n_trees + 1, n_trees // 20)
+        enough = next((count for count in counts if loss_after(count) <= goal), None)
+        if enough is None:
+            return "not reached"
+        return f"{timed(lambda: fit_fsboost(task.using(n_trees=enough)))[0]:.3g}"
+
+    calls = {library: functools.partial(fit, task) for library, fit in LIBRARIES.items()}
+    label = f"{name}, {task.family}, {n_trees:,} trees"
+    race(label, calls, lambda fitted: task.test_loss(fitted[1]), catch_up)
 
 
-def race_predictions(repeats):
-    work, rows = simulated(20_000, 28, "squared", 1000), simulated(10**6, 28, "squared", 0).X
-    models = {library: fit(work) for library, fit in LIBRARIES.items()}
-    for name, X, times in [("1M rows", rows, repeats), ("1 row", rows[:1], 100 * repeats)]:
-        calls = {library: lambda p=predict, X=X: p(X) for library, predict in models.items()}
-        race(f"predict {name} x 28, 1,000 trees", calls, times)
+def doors():
+    """The same fit from a data frame, through the pure core, and through scikit-learn."""
+    task = simulated(200_000, 28, "logistic").using(n_trees=100)
+    (X, y, *_), loss = task.train, fb.losses.logistic()
+    peers = {name: functools.partial(fit, task) for name, fit in list(LIBRARIES.items())[1:]}
+
+    def core():
+        return fb.boost(fb.prepare(X, y, loss), loss, n_trees=100).trees.leaves.block_until_ready()
+
+    race("200,000 x 28 by prepare and boost", {"fsboost": core} | peers)
+    race("by FSBoostClassifier", {"fsboost": lambda: FSBoostClassifier(n_trees=100).fit(X, y)} | peers)
+    frames = (rows._replace(X=pd.DataFrame(rows.X).add_prefix("x")) for rows in (task.train, task.valid, task.test))
+    fits("from pandas", Task(task.family, *frames), 100)
 
 
-def main():
-    cases = {
-        "tall": lambda: race_fits("1M x 28", simulated(10**6, 28, "logistic", 100), repeats),
-        "counts": lambda: race_fits("1M x 28", simulated(10**6, 28, "poisson", 100), repeats),
-        "wide": lambda: race_fits("20,000 x 500", simulated(20_000, 500, "squared", 100), repeats),
-        "small": lambda: race_fits("1,000 x 10", simulated(1000, 10, "squared", 500), repeats),
-        "predict": lambda: race_predictions(repeats),
-        "fremtpl2": lambda: race_fits("freMTPL2", fremtpl2(arguments.data), repeats),
-        "california": lambda: race_fits("California", california(arguments.data), repeats),
+def predictions():
+    task = simulated(20_000, 28, "squared").using(n_trees=1000)
+    raws = {library: fit(task)[1] for library, fit in LIBRARIES.items()}
+    rows = simulated(10**6, 28, "squared").train.X
+    for name, X, times in [("1M rows", rows, 1), ("1,000 rows", rows[:1000], 20), ("1 row", rows[:1], 500)]:
+        calls = {library: functools.partial(raw, X) for library, raw in raws.items()}
+        race(f"predict {name} x 28, 1,000 trees", calls, times=times)
+
+
+def shap_values():
+    task = simulated(100_000, 28, "squared").using(n_trees=500)
+    ours, xgb, cat = (LIBRARIES[name](task)[0] for name in ("fsboost", "XGBoost", "CatBoost"))
+    calls = {
+        "fsboost": lambda: fb.explain.shap(ours, task.train.X),
+        "XGBoost": lambda: xgb.predict(xgboost_data(task.train, None), pred_contribs=True),
+        "CatBoost": lambda: cat.get_feature_importance(catboost_data(task.train, None), "ShapValues"),
     }
-    parser = datasets.parser(__doc__)
-    parser.add_argument("--only", nargs="+", choices=cases, help="real data needs --data or this")
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    repeats = arguments.repeats
-    print("Seconds, with the test loss in brackets.\n")
-    print(f"| work | first call | {' | '.join(LIBRARIES)} | speed over the fastest peer |")
-    print("|---" * 7 + "|")
-    for name in arguments.only or list(cases)[: None if arguments.data else -2]:
-        cases[name]()
+    race("SHAP values of 100,000 rows x 28, 500 trees", calls)
 
+
+def folded(name, task, splitter, rates):
+    """Cross-validation at each rate. The loss is the least of the mean validation curves."""
+    (X, y, _, offset), intercept = task.train, intercept_for(task)
+    folds, n_trees = list(splitter.split(X, y)), task.settings["n_trees"]
+    each = [task.using(learning_rate=rate) for rate in rates]
+
+    def ours():
+        given = {"loss": OBJECTIVES[task.family][0], "offset": offset, "folds": folds, "patience": None}
+        if len(rates) == 1:
+            return fb.cross_validate(X, y, **given, **each[0].settings)
+        return fb.search(X, y, grid={"learning_rate": rates}, **given, **task.settings)
+
+    def by_xgboost():
+        data = xgboost_data(task.train, intercept)
+        return [xgboost.cv(xgboost_settings(one), data, n_trees, folds=folds) for one in each]
+
+    def by_lightgbm():
+        data = lightgbm_data(task.train, intercept)
+        return [lightgbm.cv(lightgbm_settings(one), data, n_trees, folds) for one in each]
+
+    race(name, {"fsboost": ours, "XGBoost": by_xgboost, "LightGBM": by_lightgbm})
+
+
+def rate_sweep():
+    task = Task("logistic", Rows(*load_breast_cancer(return_X_y=True)), None, None)
+    name, splitter = "10 rates x 10 folds x 10 stumps, breast cancer", StratifiedKFold(10)
+    folded(name, task.using(n_trees=10, depth=1), splitter, np.linspace(0.1, 1, 10).tolist())
+
+
+def fremtpl2_folds():
+    task, splitter = real(tasks.fremtpl2_frequency), KFold(5, shuffle=True, random_state=0)
+    folded("5 folds of freMTPL2, 100 trees", task.using(n_trees=100), splitter, [0.1])
+
+
+def real(task):
+    return task(arguments.data)
+
+
+def medium(name, family="squared", missing=0.0, **settings):
+    fits(f"200,000 x 28{name}", simulated(200_000, 28, family, missing), 100, **settings)
+
+
+SIMULATED = {
+    "tall": lambda: fits("1M x 28", simulated(10**6, 28, "logistic"), 100),
+    "wide": lambda: fits("20,000 x 500", simulated(20_000, 500, "squared"), 100),
+    "small": lambda: fits("1,000 x 10", simulated(1000, 10, "squared"), 500),
+    "own": lambda: medium("", "own tweedie"),
+    "quantile": lambda: medium("", "quantile"),
+    "valid": lambda: medium(" with validation", validate=True),
+    "subsample": lambda: medium(", half the rows", subsample=0.5),
+    "missing": lambda: medium(", 20% missing", missing=0.2),
+    "monotone": lambda: medium(", 2 monotone", monotone={3: 1, 4: 1}),
+    "deep": lambda: medium(", depth 10", depth=10),
+    "doors": doors,
+    "predict": predictions,
+    "shap": shap_values,
+    "sweep": rate_sweep,
+}
+REAL = {
+    "fremtpl2": lambda: fits("freMTPL2", real(tasks.fremtpl2_frequency), 300),
+    "flights": lambda: fits("flights", real(tasks.flights), 300),
+    "california": lambda: fits("California", real(tasks.california), 500),
+    "covertype": lambda: fits("covertype", real(tasks.covertype), 200),
+    "boston": lambda: fits("Boston, depth 3", real(tasks.boston), 5000, depth=3),
+    "folds": fremtpl2_folds,
+}
 
 if __name__ == "__main__":
-    main()
+    parser = datasets.parser(__doc__)
+    parser.add_argument("--only", nargs="+", choices=SIMULATED | REAL)
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    print(f"| {' | '.join(HEADER)} |\n{'|---' * len(HEADER)}|")
+    for case in arguments.only or SIMULATED | (REAL if arguments.data else {}):
+        (SIMULATED | REAL)[case]()

@@ -1,6 +1,7 @@
 """`Dataset`: checked and binned rows, ready for the pure core."""
 
 import dataclasses
+import functools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,14 +13,14 @@ from jax import Array
 from fsboost.arrays import aligned_bytes, float_type, padded_to, static
 from fsboost.checks import integer, seed_of
 from fsboost.data.categories import fit_levels
-from fsboost.data.columns import Labels, Numbers, as_labels
+from fsboost.data.columns import Column, Labels, as_labels
 from fsboost.data.numeric import NumberBins, fit_numbers
 from fsboost.data.residuals import residuals_at
 from fsboost.data.schema import Encoding, Schema
 from fsboost.data.table import Table, check_names, read_table
 from fsboost.data.targets import Targets, freeze_for, read_targets
 from fsboost.kernels import resolve_backend
-from fsboost.kernels.cpu import host, lanes
+from fsboost.kernels.cpu import lanes
 from fsboost.kernels.formulas import BINS
 from fsboost.kernels.interface import Bins
 from fsboost.losses.baseline import Baseline, baseline
@@ -102,33 +103,35 @@ def encode(
     declared = _declared(categorical, table)
     weight = targets.weight
     uneven = None if (weight == weight[0]).all() else weight
-    residuals = residuals_at(start, objective, targets)
-    bins = aligned_bytes((len(table.names), table.n_rows))
+    residuals = functools.cache(lambda: residuals_at(start, objective, targets))
+    bins = aligned_bytes((len(table.names), len(objective.weight)))
 
-    def learn(j: int) -> Sequence[Encoding]:
-        name, column = table.names[j], table.column(j)
+    def learn(j: int, column: Column) -> Sequence[Encoding]:
+        name = table.names[j]
         encodings: Sequence[Encoding]
         if isinstance(column, Labels) or name in declared:
             column = as_labels(column)
-            encodings = fit_levels(name, column, weight, residuals, max_bins, seed)
+            encodings = fit_levels(name, column, weight, residuals(), max_bins, seed)
         else:
-            column = Numbers(np.ascontiguousarray(column.values), column.kind)
             encodings = [fit_numbers(name, column, uneven, max_bins)]
-        bins[j] = encodings[0].bin(column)
+        bins[j, : table.n_rows] = encodings[0].bin(column)
         return encodings
 
-    learned = host.in_threads(learn, range(len(bins)), 50 * bins.size)
+    learned = table.map(learn, work=50 * bins.size)
     # Further encodings go last, so that a column keeps its position.
     further = [(j, encoding) for j, encodings in enumerate(learned) for encoding in encodings[1:]]
     if further:
-        bins = np.vstack([bins, *(encoding.bin(table.column(j)) for j, encoding in further)])
+        more = (encoding.bin(table.column(j)) for j, encoding in further)
+        bins = np.vstack([bins, *(padded_to(bins.shape[1], own) for own in more)])
+    bins[:, table.n_rows :] = bins[:, table.n_rows - 1, None]
     columns = *(encodings[0] for encodings in learned), *(encoding for _, encoding in further)
     schema = Schema(columns, table.is_named)
     return _dataset(table, targets, objective, schema, schema.rows(bins))
 
 
 def encode_like(table: Table, targets: Targets, objective: Objective, schema: Schema) -> Dataset:
-    return _dataset(table, targets, objective, schema, schema.rows_of(table))
+    rows = schema.rows_of(table).padded(len(objective.weight))
+    return _dataset(table, targets, objective, schema, rows)
 
 
 def _declared(categorical: Any, table: Table) -> set[Hashable]:
@@ -148,15 +151,12 @@ def _dataset(
     ):
         if not isinstance(encoding, NumberBins) and encoding.trains_apart(shown[j]):
             columns = shown.copy() if columns is shown else columns
-            columns[j] = encoding.bin_for_training(table.column(position), targets.weight)
+            own = encoding.bin_for_training(table.column(position), targets.weight)
+            columns[j] = padded_to(columns.shape[1], own)
     starts = np.cumsum([0, *(encoding.n_bins for encoding in schema.columns)], dtype=np.int32)
-    is_shown, rows = columns is shown, rows.padded(len(objective.weight))
-    columns = np.asarray(rows.columns) if is_shown else padded_to(len(objective.weight), columns, 1)
-    rows = jax.device_put(rows)
-    bins = Bins(
-        rows.columns if is_shown else jax.device_put(columns),
-        *jax.device_put((*lanes.pack(columns, np.diff(starts)), starts)),
-        slots=-(-int(starts[-1]) // BINS) * BINS,
-    )
+    packed = lanes.pack(columns, np.diff(starts))
+    rows, *parts = jax.device_put((rows, *packed, starts))
+    for_training = rows.columns if columns is shown else jax.device_put(columns)
+    bins = Bins(for_training, *parts, slots=-(-int(starts[-1]) // BINS) * BINS)  # type: ignore[misc]
     sample = sample_of(targets.y, targets.weight)
     return Dataset(objective.y, objective.weight, objective.offset, bins, rows, schema, sample)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fsboost.data.columns import Column, Numbers, as_numbers
 from fsboost.data.table import title
-from fsboost.kernels.cpu.binning import UNWEIGHTED, find_bins, learn_edges
+from fsboost.kernels.cpu.binning import find_bins, learn_edges
 from fsboost.kernels.formulas import BINS, MISSING
 
 INFINITIES = np.full(BINS, np.inf)
@@ -46,15 +46,5 @@ def fit_numbers(
     name: Hashable, column: Numbers, weight: NDArray[np.float64] | None, max_bins: int
 ) -> NumberBins:
     """`weight` is None if all rows weigh the same. Every row is used: none is sampled."""
-    if weight is None:
-        counted, ordered, weight = len(column.values), np.sort(column.values), UNWEIGHTED
-    else:
-        # NaN would take argsort off its fast path.
-        rows = np.flatnonzero((weight > 0) & ~np.isnan(column.values))
-        rows = rows[np.argsort(column.values[rows])]
-        counted, ordered, weight = int(np.count_nonzero(weight)), column.values[rows], weight[rows]
-    present = int(ordered.searchsorted(ordered.dtype.type(np.nan)))
-    if present == 0:
-        return NumberBins(name, column.kind, np.empty(0), MISSING)
-    edges, median = learn_edges(ordered[:present], weight, max_bins)
-    return NumberBins(name, column.kind, edges, MISSING if present < counted else 1 + median)
+    edges, median, has_missing = learn_edges(np.ascontiguousarray(column.values), weight, max_bins)
+    return NumberBins(name, column.kind, edges, MISSING if has_missing else 1 + median)

@@ -3,14 +3,21 @@
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import narwhals as nw
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from fsboost.data.columns import Column, from_array, from_series
+from fsboost.data.columns import Column, Numbers, from_array, from_series
+from fsboost.kernels.cpu.bridge import THREADS
+from fsboost.kernels.cpu.host import in_threads
+
+T = TypeVar("T")
+
+# Reading one column of a row-major matrix takes as long as reading several, from rows in the cache.
+COLUMNS_AT_ONCE, ROWS_AT_ONCE = 4, 4096
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,22 @@ class Table:
     def cached(self) -> "Table":
         """For reading many times: this converts each column once, and keeps it."""
         return replace(self, column=functools.cache(self.column))
+
+    def map(self, function: Callable[[int, Column], T], work: int) -> list[T]:
+        """`function(position, column)` for each column, on threads if there is enough work."""
+        matrix, width = self.matrix, len(self.names)
+        if matrix is None or matrix.flags.f_contiguous:
+            return in_threads(lambda j: function(j, self.column(j)), range(width), work)
+        step = max(1, min(COLUMNS_AT_ONCE, width // THREADS))
+
+        def some(first: int) -> list[T]:
+            part = matrix[:, first : first + step]
+            columns = np.empty(part.shape[::-1], part.dtype)
+            for row in range(0, len(part), ROWS_AT_ONCE):
+                columns[:, row : row + ROWS_AT_ONCE] = part[row : row + ROWS_AT_ONCE].T
+            return [function(j, Numbers(values)) for j, values in enumerate(columns, first)]
+
+        return [result for part in in_threads(some, range(0, width, step), work) for result in part]
 
     def take(self, rows: NDArray[np.intp]) -> "Table":
         def column(position: int) -> Column:

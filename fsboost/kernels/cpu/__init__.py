@@ -1,6 +1,7 @@
 """The CPU backend: threaded Numba kernels, called from JAX. `Backend` documents each function.
 
-Kernels trust the shapes that are asserted here, and no array's contents.
+In memory its histograms lie column by column, each as an (L, C, bins) array, so that a wide
+table's are read in order. Kernels trust the shapes that are asserted here, and no array's contents.
 """
 
 from typing import Any
@@ -20,7 +21,7 @@ from fsboost.kernels.cpu.routing import CHUNK, SPARE_KEYS
 from fsboost.kernels.formulas import BINS
 from fsboost.kernels.interface import Allowed, Bins, Channels, Level, Limits, Moments
 
-CACHED_SLOTS = 3000  # as many sums as the first-level cache holds beside the rows
+CACHED_SLOTS = 2200  # as many sums as the first-level cache holds beside the rows
 
 
 def _chunks(rows: int) -> int:
@@ -62,13 +63,16 @@ def split(
     sort_bits = min((summed * bins.slots // blocks // CACHED_SLOTS).bit_length(), summed.bit_length() - 1)
     import os
     by_rows = int(os.environ.get("BR", by_rows)); sort_bits = min(int(os.environ.get("SB", sort_bits)), summed.bit_length() - 1)
-    way, lists = np.array([by_rows, sort_bits], np.int32), workers + (workers if by_rows else chunks)
+    way, lists = np.array([by_rows, sort_bits], np.int32), workers if by_rows else chunks
+    longest = min(rows, CHUNK) if len(asked) else 0
     scratch = level.Scratch(
         sides=Buffer((1,), jnp.uint32),
-        keys=Buffer((lists, min(rows, CHUNK) + SPARE_KEYS), jnp.uint32),
+        spare=Buffer((workers, longest + SPARE_KEYS), jnp.uint32),
+        keys=Buffer((lists, longest + SPARE_KEYS), jnp.uint32),
+        picked=_eight_bytes(lists, channels, longest),
         counts=Buffer((lists,), jnp.int32),
         sums=_eight_bytes(workers, blocks if by_rows else 1, channels, summed * BLOCK_SLOTS),
-        children=_eight_bytes(workers, leaves * is_last, channels, BINS),
+        children=_eight_bytes(workers, is_last * leaves * channels * BINS),
     )
     table = level.Table(bins.columns, bins.blocks, bins.members, bins.starts, pairs, way)
     kept, choice, _ = run(
@@ -90,6 +94,7 @@ def choose(
 ) -> tuple[Array, Array]:
     columns = len(bins.columns)
     chex.assert_shape([bins.starts, asked], [(columns + 1,), (None, 3)])
+    chex.assert_shape(histograms, (2 ** len(asked), None, None, 2))
     inputs = [histograms, bins.starts, asked, _rules(bins, histograms.shape[1], limits, allowed)]
     workers = threads_for(histograms.size, columns)
     (choice,) = run(scoring.score, inputs, [_choice(bins, asked, workers)], [columns, 1], workers)

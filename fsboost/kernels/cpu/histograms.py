@@ -74,15 +74,36 @@ def add_all(sums: NDArray, words: Words, pairs: Pairs, width: int) -> None:
 
 @compiled
 def add_listed(
-    sums: NDArray, words: Words, pairs: Pairs, width: int, keys: NDArray, count: int
+    sums: NDArray, words: Words, pairs: Pairs, width: int, keys: NDArray, is_sorted: bool
 ) -> None:
-    """`sums` has `BLOCK_SLOTS` for each parent."""
-    ahead, low = keys[AHEAD:], np.uint64(0xFFFF)
-    for i in range(count):
-        row, parent = np.uint64(keys[i]) & low, np.uint64(keys[i]) >> np.uint64(16)
+    """`pairs` are in the order of `keys`, and `sums` has `BLOCK_SLOTS` for each parent.
+
+    A sorted list jumps about, so meanwhile this fetches the next chunk in order.
+    """
+    ahead, low, shift = keys[AHEAD:], np.uint64(0xFFFF), np.uint64(16)
+    coming = np.uint64(words.size) << shift
+    pace = np.uint64(is_sorted * (words.size << 16) // max(pairs.size, 1))
+    for i in range(pairs.size):
+        row, parent = np.uint64(keys[i]) & low, np.uint64(keys[i]) >> shift
         prefetch(words, np.uint64(ahead[i]) & low)
+        prefetch(words, coming >> shift)
+        coming += pace
+        _add_row(sums, parent * np.uint64(BLOCK_SLOTS), words[row], pairs[i], width)
+
+
+@compiled
+def pick(pairs: Pairs, keys: NDArray, picked: Pairs) -> None:
+    ahead, low = keys[AHEAD:], np.uint64(0xFFFF)
+    for i in range(picked.size):
         prefetch(pairs, np.uint64(ahead[i]) & low)
-        _add_row(sums, parent * np.uint64(BLOCK_SLOTS), words[row], pairs[row], width)
+        picked[i] = pairs[np.uint64(keys[i]) & low]
+
+
+@inlined
+def fetch(words: Words) -> None:
+    """Bring a chunk into the cache in order, which is far faster than by a sorted list."""
+    for i in range(0, words.size, 8):
+        prefetch(words, np.uint64(i))
 
 
 @compiled

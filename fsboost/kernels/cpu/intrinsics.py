@@ -56,6 +56,21 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def flat(_: Any, array: Any) -> Any:
+    """`array.ravel()`, which in Numba would need reference counts."""
+    assert array.layout == "C"
+    kind = array.copy(ndim=1)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole, view = context.make_array(array)(context, builder, args[0]), context.make_array(kind)(context, builder)
+        sizes = {"shape": [whole.nitems], "strides": [whole.itemsize], "itemsize": whole.itemsize}
+        context.populate_array(view, data=whole.data, meminfo=None, **sizes)
+        return view._getvalue()
+
+    return kind(array), build
+
+
+@intrinsic
 def struct(_: Any, address: Any, layout: Any) -> Any:
     """The record of type `layout` that lies at `address`."""
 

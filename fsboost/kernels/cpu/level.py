@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsboost.kernels.cpu.bridge import Pairs, Task, Words
-from fsboost.kernels.cpu.histograms import BLOCK_SLOTS, STRIDE, add_all, add_listed, unfold
-from fsboost.kernels.cpu.intrinsics import compiled, inlined
+from fsboost.kernels.cpu.histograms import BLOCK_SLOTS, STRIDE, add_all, add_listed, fetch, pick, unfold
+from fsboost.kernels.cpu.intrinsics import compiled, flat, inlined
 from fsboost.kernels.cpu.routing import (
     SIDES,
     chunk_of,
@@ -27,7 +27,6 @@ from fsboost.kernels.cpu.scoring import Choice, Rules, choose, score_column
 from fsboost.kernels.formulas import BINS
 
 PREPARE, CHUNKS, COLUMNS, CHOOSE = range(4)  # the stages
-ALL = -1  # in place of a list's length: every row counts
 
 
 class Table(NamedTuple):
@@ -41,10 +40,12 @@ class Table(NamedTuple):
 
 class Scratch(NamedTuple):
     sides: NDArray  # (1,)
-    keys: NDArray  # a list for each worker, then by blocks one for each chunk
+    spare: NDArray  # a list for each worker
+    keys: NDArray  # a list for each worker, or by blocks for each chunk
+    picked: Pairs  # (lists, C, rows): the pairs of the listed rows
     counts: NDArray  # of each list
     sums: Pairs  # (workers, blocks or 1, C, parents * BLOCK_SLOTS)
-    children: Pairs  # (workers, L, C, BINS): one column's histograms, if none are to be kept
+    children: Pairs  # (workers, L * C * BINS): one column's histograms, if none are to be kept
 
 
 @compiled
@@ -61,21 +62,23 @@ def split_level(
     """At the root `parents` and `asked` are empty. At the last level `histograms` is."""
     stage, number, worker = task
     columns, blocks, members, starts, pairs, (by_rows, sort_bits) = table
-    sides, keys, counts, sums, children = scratch
+    sides, spare, keys, picked, counts, sums, children = scratch
     if stage == PREPARE:
         if number == 0:
-            sides[0] = lighter_sides(columns, asked, keys[0]) if len(asked) else 0
+            sides[0] = lighter_sides(columns, asked, spare[0]) if len(asked) else 0
         for block in range(len(blocks) * by_rows):
             _clear(sums[number, block], members[block], starts)
     elif stage == CHUNKS:
-        own = len(sums) + (worker if by_rows else number)
-        counts[own] = ALL
+        own = worker if by_rows else number
         if len(asked):
-            lists = keys[own], keys[worker]
-            counts[own] = list_rows(number, columns, asked, sides[0], sort_bits, *lists)
+            lists = keys[own], spare[worker]
+            count = counts[own] = list_rows(number, columns, asked, sides[0], sort_bits, *lists)
+            for channel in range(len(pairs)):
+                if sort_bits:
+                    fetch(pairs[channel][chunk_of(number)])
+                pick(pairs[channel][chunk_of(number)], keys[own], picked[own, channel][:count])
         for block in range(len(blocks) * by_rows):
-            rows = blocks[block], pairs, number, keys[own], counts[own]
-            _add(sums[worker, block], members[block], *rows)
+            _add(sums[worker, block], table, block, number, scratch, own, len(asked))
     elif stage == COLUMNS:
         block, lane = divmod(number if by_rows else 8 * number, 8)
         whole = sums[0, block] if by_rows else sums[worker, 0]
@@ -84,10 +87,9 @@ def split_level(
                 _merge(whole, sums[other, block], lane, _span(members[block, lane], starts))
         else:
             _clear(whole, members[block], starts)
-            for own in range(len(sums), len(keys)):
-                rows = blocks[block], pairs, own - len(sums), keys[own], counts[own]
-                _add(whole, members[block], *rows)
-        target = histograms if len(histograms) else children[worker]
+            for chunk in range(len(keys)):
+                _add(whole, table, block, chunk, scratch, chunk, len(asked))
+        series = len(pairs) << len(asked)
         for place in range(lane, lane + 1 if by_rows else 8):
             span = _span(members[block, place], starts)
             for column, lowest in members[block, place]:
@@ -95,10 +97,11 @@ def split_level(
                     break
                 first, size = slots_of(column, starts, histograms.shape[2])
                 count = clamp(size - lowest, 1, min(size, span))
-                at, span = first if len(histograms) else 0, span // count
-                where = place * STRIDE, span, size - count, size, first, at
-                _finish(whole, parents, sides[0], target, *where)
-                score_column(column, target, at, size, rules, choice, worker)
+                span //= count
+                target = flat(histograms)[first * series :] if len(histograms) else children[worker]
+                above = flat(parents)[first * series // 2 :]
+                _finish(whole, place * STRIDE, span, count, size, sides[0], above, target)
+                score_column(column, target, size, len(pairs), rules, choice, worker)
     else:
         choose(asked, rules.limits[0, 6], choice)
 
@@ -136,42 +139,42 @@ def _merge(sums: Pairs, more: Pairs, lane: int, span: int) -> None:
 
 @compiled
 def _add(
-    sums: Pairs, members: NDArray, words: Words, pairs: Pairs, chunk: int, keys: NDArray, count: int
+    sums: Pairs, table: Table, block: int, chunk: int, scratch: Scratch, own: int, level: int
 ) -> None:
-    width, rows = 0, chunk_of(chunk)
+    """Add one block of a chunk: at the root all its rows, else those in list `own`."""
+    width, words, is_sorted = 0, table.blocks[block][chunk_of(chunk)], table.way[1] > 0
     for lane in range(8):
-        width += members[lane, 0, 0] >= 0
-    for channel in range(len(pairs)):
-        if count == ALL:
-            add_all(sums[channel], words[rows], pairs[channel][rows], width)
+        width += table.members[block, lane, 0, 0] >= 0
+    for channel in range(len(sums)):
+        if level == 0:
+            add_all(sums[channel], words, table.pairs[channel][chunk_of(chunk)], width)
         else:
-            add_listed(sums[channel], words[rows], pairs[channel][rows], width, keys, count)
+            pairs = scratch.picked[own, channel][: scratch.counts[own]]
+            add_listed(sums[channel], words, pairs, width, scratch.keys[own], is_sorted)
 
 
 @inlined
 def _finish(
     sums: Pairs,
-    parents: Pairs,
-    sides: int,
-    children: Pairs,
     lane: int,
     stride: int,
-    lowest: int,
+    count: int,
     size: int,
-    first: int,
-    at: int,
+    sides: int,
+    parents: Pairs,
+    children: Pairs,
 ) -> None:
-    """Write a column's running sums from slot `at` of `children`; `parents` has it at `first`."""
-    n_parents = sums.shape[1] // BLOCK_SLOTS
+    """Write one column's histograms. Of its `size` bins, the lane holds the last `count`."""
+    channels, n_parents = len(sums), sums.shape[1] // BLOCK_SLOTS
     for parent in range(n_parents):
         child = parent + n_parents * (sides >> parent % SIDES & 1)
-        for channel in range(len(sums)):
-            lighter = children[child, channel][at : at + size]
-            for b in range(lowest):
+        for channel in range(channels):
+            lighter = children[(child * channels + channel) * size :][:size]
+            for b in range(size - count):
                 lighter[b] = 0
-            unfold(sums[channel][parent * BLOCK_SLOTS + lane :], stride, lighter[lowest:])
-            if len(parents):
-                whole = parents[parent, channel][first:]
-                sibling = children[child ^ n_parents, channel][at:]
+            unfold(sums[channel][parent * BLOCK_SLOTS + lane :], stride, lighter[size - count :])
+            if parents.size:
+                whole = parents[(parent * channels + channel) * size :]
+                sibling = children[((child ^ n_parents) * channels + channel) * size :]
                 for b in range(size):
                     sibling[b] = whole[b] - lighter[b]

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsboost.kernels.cpu.bridge import Pairs, Task
-from fsboost.kernels.cpu.intrinsics import compiled, inlined
+from fsboost.kernels.cpu.intrinsics import compiled, flat, inlined
 from fsboost.kernels.cpu.routing import clamp, slots_of
-from fsboost.kernels.cpu.vectors import bits, convert, load, store, zeros
+from fsboost.kernels.cpu.vectors import bits, convert, halves, load, store, zeros
 from fsboost.kernels.formulas import BINS, MISSING, plain_score, split_gain, step_and_score
 
 LANES = 16
@@ -32,8 +32,8 @@ class Choice(NamedTuple):
 @inlined
 def _sides(sums: NDArray, at: int, whole: int, moved: int) -> tuple[NDArray, ...]:
     """g and h on the left, then on the right, of 16 thresholds."""
-    pairs = load(sums, at, LANES)
-    g, h = convert(pairs >> 32, np.int32) - (moved >> 32), convert(pairs, np.int32) - moved
+    h, g = halves(load(sums, at, LANES))
+    g, h = g - (moved >> 32), h - moved
     return (
         convert(g, np.float32),
         convert(h, np.float32),
@@ -88,26 +88,24 @@ def _add_gains(
 
 @compiled
 def score_column(
-    column: int, histograms: Pairs, first: int, size: int, rules: Rules, choice: Choice, worker: int
+    column: int, slots: Pairs, size: int, channels: int, rules: Rules, choice: Choice, worker: int
 ) -> None:
-    """The column has `size` slots from `first`."""
-    n_leaves, channels, _ = histograms.shape
+    """`slots` has `size` for each leaf and channel."""
     low, stop, gains = np.int64(0), size, choice.by_bin[worker]
     if rules.first.size:
         low = clamp(rules.first[column], 0, size)
         stop = clamp(rules.stop[column], low, size)
-    missing = 0
-    for leaf in range(n_leaves):
-        for channel in range(channels):
-            missing |= histograms[leaf, channel, first + MISSING]
+    missing, n_leaves = 0, 1 << len(choice.splits) - 1
+    for series in range(n_leaves * channels):
+        missing |= slots[series * size + MISSING]
     best, best_bin, best_side = np.float32(-np.inf), 0, 0
     for side in range(2 if missing else 1):
         for i in range(0, stop - low, LANES):
             store(gains, i, zeros(LANES, np.float32))
         for leaf in range(n_leaves):
-            weights = histograms[leaf, channels - 1][first:]
+            weights = slots[(leaf * channels + channels - 1) * size :]
             for k in range(len(rules.limits)):
-                sums = histograms[leaf, k][first:]
+                sums = slots[(leaf * channels + k) * size :]
                 if not _is_empty(sums[:size]):
                     sign = rules.signs[column, k] if rules.signs.size else np.float32(0)
                     _add_gains(gains, sums, weights, size, low, stop, side, rules.limits[k], sign)
@@ -140,7 +138,9 @@ def score(
 ) -> None:
     """Choose from finished histograms: column by column, then among the columns."""
     if task.stage == 0:
-        first, size = slots_of(task.number, starts, histograms.shape[2])
-        score_column(task.number, histograms, first, size, rules, choice, task.worker)
+        n_leaves, channels, slots = histograms.shape
+        first, size = slots_of(task.number, starts, slots)
+        own = flat(histograms)[first * n_leaves * channels :]
+        score_column(task.number, own, size, channels, rules, choice, task.worker)
     else:
         choose(asked, rules.limits[0, 6], choice)

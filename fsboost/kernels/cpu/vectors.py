@@ -40,6 +40,12 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
+def _variable(builder: Any, kind: Any) -> Any:
+    """Numba's own would be zeroed at every call of an inlined function."""
+    with builder.goto_entry_block():
+        return builder.alloca(kind)
+
+
 def _integers(values: Any, item: Any = I32) -> Any:
     return ir.Constant(ir.VectorType(item, len(values)), [int(value) for value in values])
 
@@ -174,13 +180,26 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
     return kind(vector, dtype), build
 
 
+@intrinsic
+def halves(_: Any, pairs: Any) -> Any:
+    """The low and the high int32 of each 64-bit lane."""
+    kind = types.UniTuple(Vector(types.int32, pairs.lanes), 2)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        both = builder.bitcast(args[0], ir.VectorType(I32, 2 * pairs.lanes))
+        parts = [_shuffled(builder, both, range(half, 2 * pairs.lanes, 2)) for half in range(2)]
+        return context.make_tuple(builder, kind, parts)
+
+    return kind(pairs), build
+
+
 def _access(context: Any, builder: Any, array: Any, args: Any, kind: Vector, value: Any) -> Any:
     """Load, or store `value`. Near the array's end, go through a buffer."""
     assert array.ndim == 1 and array.layout == "C" and array.dtype == kind.dtype
     items, index = context.make_array(array)(context, builder, args[0]), args[1]
     size, vector = builder.extract_value(items.shape, 0), context.get_value_type(kind)
     address, item_bytes = builder.gep(items.data, [index]), kind.dtype.bitwidth // 8
-    result, buffer = (cgutils.alloca_once(builder, vector) for _ in range(2))
+    result, buffer = _variable(builder, vector), _variable(builder, vector)
     limit = _call(builder, "llvm.usub.sat.i64", I64, size, I64(kind.lanes - 1))
     with builder.if_else(builder.icmp_unsigned("<", index, limit), likely=True) as (whole, part):
         with whole:
@@ -232,7 +251,7 @@ def take(_: Any, table: Any, index: Any) -> Any:
         places = builder.and_(args[1], _repeated(builder, last, index.lanes))
         if not _has(context, "avx512f"):
             return _gathered(builder, items.data, places)
-        result = cgutils.alloca_once(builder, context.get_value_type(kind))
+        result = _variable(builder, context.get_value_type(kind))
         with builder.if_else(builder.icmp_unsigned("<=", size, I64(MOST_PERMUTED))) as (short, long):
             with short:
                 _permute(builder, items.data, size, places, kind, result)
@@ -246,9 +265,10 @@ def take(_: Any, table: Any, index: Any) -> Any:
 def _gathered(builder: Any, data: Any, places: Any) -> Any:
     """Through memory, in a loop: extracting lanes, or a gather instruction, takes twice as long."""
     lanes = places.type.count
-    spilled = cgutils.alloca_once_value(builder, places)
+    spilled = _variable(builder, places.type)
+    builder.store(places, spilled)
     indices = builder.bitcast(spilled, places.type.element.as_pointer())
-    values = cgutils.alloca_once(builder, ir.VectorType(data.type.pointee, lanes))
+    values = _variable(builder, ir.VectorType(data.type.pointee, lanes))
     with cgutils.for_range(builder, I64(lanes // 8)) as loop:
         piece = ir.VectorType(data.type.pointee, 8)(None)
         for lane in range(8):
