@@ -22,7 +22,7 @@ from fsboost.losses.loss import Loss
 from fsboost.losses.objective import Objective
 from fsboost.losses.slopes import slopes_at
 from fsboost.model.ensemble import Ensemble
-from fsboost.trees.grow import in_integers
+from fsboost.trees.grow import limits_of, pairs_of
 from fsboost.trees.leaves import from_the_root, sum_by_leaf
 from fsboost.trees.tree import Tree
 
@@ -93,7 +93,8 @@ class AdaBoost(Boosting):
         weighted = replace(objective.weighted(w), loss=GINI, full_weight=None)
         r = slopes_at(weighted, jnp.zeros_like(f.boost), state.kappa, "newton")
         penalty = settings.penalty_for(r.unit)
-        R = regions(state, weighted, bins, in_integers(kernels, r, w, penalty, (0,)), settings)
+        target = pairs_of(kernels, r, w, penalty, (0,)), limits_of(r, penalty, (0,))
+        R = regions(state, weighted, bins, target, settings)
         sums = sum_by_leaf(kernels, r, w, R.leaf, settings.depth)
         means = constrained(from_the_root(sums, penalty, "gradient"), R, sums, penalty, settings)
         G = jnp.where(means > 0, 1, -1)

@@ -76,7 +76,8 @@ def chunk(
     def record(carry: tuple[State, Watch | None, Array, Log]) -> Any:
         state, watch, count, log = carry
         state, watch, entry = traced_once(state, watch)
-        return state, watch, count + 1, jax.tree.map(lambda a, b: a.at[count].set(b), log, entry)
+        put = functools.partial(jax.lax.dynamic_update_index_in_dim, index=count, axis=0, allow_negative_indices=False)
+        return state, watch, count + 1, jax.tree.map(put, log, entry)
 
     traced_once = jax.jit(round_)
     entry = traced_once.eval_shape(state, watch)[2]
@@ -109,6 +110,6 @@ def _compiled(structure: Any, kinds: tuple[Any, ...], device: Any) -> Callable[.
     lowered = jax.jit(functools.partial(chunk)).lower(*jax.tree.unflatten(structure, kinds))
     # XLA takes seconds to compile and ignores Ctrl-C, so wait for it from another thread.
     pool = ThreadPoolExecutor(1)
-    program = pool.submit(lowered.compile)
+    program = pool.submit(lowered.compile, {"xla_cpu_prefer_vector_width": 512})
     pool.shutdown(wait=False)
     return program.result()

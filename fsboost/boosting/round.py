@@ -15,7 +15,7 @@ from fsboost.boosting.values import leaf_values
 from fsboost.kernels.interface import Bins, Limits
 from fsboost.losses.objective import Objective, Position
 from fsboost.losses.slopes import Slopes, slopes_at, smoothed_gradient
-from fsboost.trees.grow import Penalty, Regions, grow, in_integers
+from fsboost.trees.grow import Penalty, Regions, grow, limits_of, pairs_of
 from fsboost.trees.leaves import Sums, sum_by_leaf
 from fsboost.trees.monotone import in_order
 from fsboost.trees.tree import Tree
@@ -122,14 +122,17 @@ def _target(
     objective, boost, slopes = jax.lax.stop_gradient((objective, state.position.boost, slopes))
     kernels, outputs = objective.kernels, objective.loss.varying
 
-    def rounded(g: Array | None) -> tuple[Array, Limits]:
+    def rounded(g: Array | None) -> tuple[Array, Array]:
         own = slopes if g is None else slopes._replace(g=g, abs_gradient=kernels.total(abs(g)))
-        return in_integers(kernels, own, objective.weight, penalty, outputs)
+        return pairs_of(kernels, own, objective.weight, penalty, outputs), own.abs_gradient
 
-    def smoothed() -> tuple[Array, Limits]:
+    def smoothed() -> tuple[Array, Array]:
         g = smoothed_gradient(objective, boost, slopes, 1)
         return rounded(g if pushed is None else pushed - slopes.g + g)
 
-    if method != "auto":
-        return rounded(pushed)
-    return jax.lax.cond(slopes.first_order.any() & _smooths(state), smoothed, lambda: rounded(pushed))
+    if method == "auto":
+        is_smoothed = slopes.first_order.any() & _smooths(state)
+        pairs, size = jax.lax.cond(is_smoothed, smoothed, lambda: rounded(pushed))
+    else:
+        pairs, size = rounded(pushed)
+    return pairs, limits_of(slopes._replace(abs_gradient=size), penalty, outputs)

@@ -59,6 +59,5 @@ def split_gain(left: Any, right: Any, parent_score: Any, limits: Any, sign: Any)
 def moment_terms(g: Any, c: Any, weight: Any) -> tuple[Any, Any, Any, Any, Any, Any]:
     """One row's share of each field of `Moments`; g and c already carry the weight."""
     zero = weight - weight
-    counts = weight > zero
-    divisor = select(counts, weight, weight + (weight == zero))
-    return abs(g), g * (g / divisor), select(c > zero, zero, abs(g)), c, weight, weight / divisor
+    divisor, row = weight + (weight == zero), zero + (weight > zero)
+    return abs(g), g * (g / divisor), select(c > zero, zero, abs(g)), c, weight, row

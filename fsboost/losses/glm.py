@@ -4,7 +4,6 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import xlogy
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
@@ -53,7 +52,8 @@ def _squared_error(f: Array, y: Array) -> Array:
 
 def _logistic(f: Array, y: Array) -> Array:
     toward, miss = jnp.where(f > 0, -f, f), jnp.where(f > 0, 1 - y, y)
-    return softplus(toward) - miss * toward + xlogy(y, y) + xlogy(1 - y, 1 - y)
+    least = sum(share * jnp.log(jnp.where(share > 0, share, 1)) for share in (y, 1 - y))
+    return softplus(toward) - miss * toward + least
 
 
 def poisson_deviance(f: Array, y: Array) -> Array:

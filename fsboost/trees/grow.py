@@ -47,23 +47,25 @@ def grow(
     return Regions(Split.of(splits), gains, kernels.assign(bins.columns, splits))
 
 
-def in_integers(
+def pairs_of(
     kernels: Backend, slopes: Slopes, weight: Array, penalty: Penalty, outputs: tuple[int, ...]
-) -> tuple[Array, Limits]:
-    """Round the slopes of `outputs` so that no sum overflows 32 bits.
+) -> Array:
+    """Round the slopes of `outputs` so that no sum overflows 32 bits."""
+    slopes, weight, chosen = *jax.lax.stop_gradient((slopes, weight)), _among(outputs)
+    (g_scale, c_scale, w_scale), assumed = _scales(slopes, outputs), chosen(slopes.first_order)
+    c_scale *= jnp.where(assumed, chosen(slopes.kappa), 1)
+    channels = Channels(jnp.array(outputs, jnp.int32), g_scale, c_scale, assumed)
+    if penalty.min_weight is not None:
+        channels = Channels(*map(jnp.append, channels, (np.int32(0), 0, w_scale, True)))
+    return kernels.quantise(slopes.g, slopes.c, weight, channels)
 
-    The penalty goes into the same units. Neither has a derivative, so a tree's splits have none.
-    """
-    slopes, weight, penalty = jax.lax.stop_gradient((slopes, weight, penalty))
 
-    def chosen(array: Array) -> Array:
-        return array if len(outputs) == len(array) else array[jnp.array(outputs)]
-
-    g_scale = _scale_for(chosen(slopes.abs_gradient))
-    c_scale = _scale_for(chosen(slopes.kappa * slopes.weight))
-    w_scale = _scale_for(slopes.weight[:1])
+def limits_of(slopes: Slopes, penalty: Penalty, outputs: tuple[int, ...]) -> Limits:
+    """The penalty in the pairs' units. Neither has a derivative, so a tree's splits have none."""
+    slopes, penalty = jax.lax.stop_gradient((slopes, penalty))
+    g_scale, c_scale, w_scale = _scales(slopes, outputs)
     limits = Limits(
-        l2=chosen(penalty.l2) * c_scale,
+        l2=_among(outputs)(penalty.l2) * c_scale,
         l1=penalty.l1 * g_scale,
         max_step=penalty.max_step * g_scale / c_scale,
         min_curvature=penalty.min_curvature * c_scale,
@@ -71,13 +73,17 @@ def in_integers(
         unit=c_scale / g_scale / g_scale,
         min_gain=penalty.min_gain,
     )
-    limits = Limits(*(jnp.broadcast_to(part, len(outputs)).astype(jnp.float32) for part in limits))
-    assumed = chosen(slopes.first_order)
-    c_scale *= jnp.where(assumed, chosen(slopes.kappa), 1)
-    channels = Channels(jnp.array(outputs, jnp.int32), g_scale, c_scale, assumed)
-    if penalty.min_weight is not None:
-        channels = Channels(*map(jnp.append, channels, (np.int32(0), 0, w_scale, True)))
-    return kernels.quantise(slopes.g, slopes.c, weight, channels), limits
+    return Limits(*(jnp.broadcast_to(part, len(outputs)).astype(jnp.float32) for part in limits))
+
+
+def _among(outputs: tuple[int, ...]) -> Callable[[Array], Array]:
+    return lambda array: array if len(outputs) == len(array) else array[jnp.array(outputs)]
+
+
+def _scales(slopes: Slopes, outputs: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    """Of the gradients, the curvatures and the weights."""
+    g, c = map(_among(outputs), (slopes.abs_gradient, slopes.kappa * slopes.weight))
+    return _scale_for(g), _scale_for(c), _scale_for(slopes.weight[:1])
 
 
 def _scale_for(total: Array) -> Array:

@@ -16,7 +16,7 @@ from fsboost.arrays import with_derivative_of
 from fsboost.kernels import xla
 from fsboost.kernels.cpu import histograms, level, routing, scoring, sums
 from fsboost.kernels.cpu.bridge import run, threads_for
-from fsboost.kernels.cpu.histograms import BLOCK_SLOTS
+from fsboost.kernels.cpu.histograms import BLOCK_SLOTS, Way
 from fsboost.kernels.cpu.routing import CHUNK, SPARE_KEYS
 from fsboost.kernels.formulas import BINS
 from fsboost.kernels.interface import Allowed, Bins, Channels, Level, Limits, Moments
@@ -60,16 +60,17 @@ def split(
     work = channels * (8 * blocks * rows // min(leaves, 2) + 2 * leaves * bins.slots)
     workers = threads_for(work, max(chunks, 8 * blocks))
     by_rows = blocks % workers != 0 and blocks < 4 * workers
-    sort_bits = min((summed * bins.slots // blocks // CACHED_SLOTS).bit_length(), summed.bit_length() - 1)
-    import os
-    by_rows = int(os.environ.get("BR", by_rows)); sort_bits = min(int(os.environ.get("SB", sort_bits)), summed.bit_length() - 1)
-    way, lists = np.array([by_rows, sort_bits], np.int32), workers if by_rows else chunks
+    # Sorting and picking cost the same for any number of blocks, and do not pay for one.
+    overflow = (summed * bins.slots // blocks // CACHED_SLOTS).bit_length()
+    picks = blocks > 1
+    way = np.array(Way(by_rows, picks * min(overflow, summed.bit_length() - 1), picks), np.int32)
+    lists = workers if by_rows else chunks
     longest = min(rows, CHUNK) if len(asked) else 0
     scratch = level.Scratch(
         sides=Buffer((1,), jnp.uint32),
         spare=Buffer((workers, longest + SPARE_KEYS), jnp.uint32),
         keys=Buffer((lists, longest + SPARE_KEYS), jnp.uint32),
-        picked=_eight_bytes(lists, channels, longest),
+        picked=_eight_bytes(lists, channels, longest * picks),
         counts=Buffer((lists,), jnp.int32),
         sums=_eight_bytes(workers, blocks if by_rows else 1, channels, summed * BLOCK_SLOTS),
         children=_eight_bytes(workers, is_last * leaves * channels * BINS),

@@ -5,6 +5,8 @@ are never negative, so none borrows from its gradient. One load fetches a row's 
 a block, whose sums stay in the first-level cache.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,6 +18,14 @@ from fsboost.kernels.formulas import BINS
 STRIDE = BINS + 8  # padding keeps the lanes out of each other's cache sets
 BLOCK_SLOTS = 8 * STRIDE
 AHEAD = 64  # rows between a prefetch and its use
+
+
+class Way(NamedTuple):
+    """How a level is summed. It changes no result."""
+
+    by_rows: int  # whether threads share the rows, or else the blocks
+    sort_bits: int  # of the parent, by which a list is sorted
+    picks: int  # whether the listed rows' pairs are first copied side by side
 
 
 @compiled
@@ -74,21 +84,22 @@ def add_all(sums: NDArray, words: Words, pairs: Pairs, width: int) -> None:
 
 @compiled
 def add_listed(
-    sums: NDArray, words: Words, pairs: Pairs, width: int, keys: NDArray, is_sorted: bool
+    sums: NDArray, words: Words, pairs: Pairs, width: int, keys: NDArray, count: int, way: Way
 ) -> None:
-    """`pairs` are in the order of `keys`, and `sums` has `BLOCK_SLOTS` for each parent.
+    """Add the rows that the first `count` keys list. `sums` has `BLOCK_SLOTS` for each parent.
 
     A sorted list jumps about, so meanwhile this fetches the next chunk in order.
     """
     ahead, low, shift = keys[AHEAD:], np.uint64(0xFFFF), np.uint64(16)
     coming = np.uint64(words.size) << shift
-    pace = np.uint64(is_sorted * (words.size << 16) // max(pairs.size, 1))
-    for i in range(pairs.size):
+    pace = np.uint64((way.sort_bits > 0) * (words.size << 16) // max(count, 1))
+    for i in range(count):
         row, parent = np.uint64(keys[i]) & low, np.uint64(keys[i]) >> shift
         prefetch(words, np.uint64(ahead[i]) & low)
         prefetch(words, coming >> shift)
         coming += pace
-        _add_row(sums, parent * np.uint64(BLOCK_SLOTS), words[row], pairs[i], width)
+        pair = pairs[np.uint64(i) if way.picks else row]
+        _add_row(sums, parent * np.uint64(BLOCK_SLOTS), words[row], pair, width)
 
 
 @compiled

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsboost.kernels.cpu.bridge import Pairs, Task, Words
-from fsboost.kernels.cpu.histograms import BLOCK_SLOTS, STRIDE, add_all, add_listed, fetch, pick, unfold
+from fsboost.kernels.cpu.histograms import BLOCK_SLOTS, STRIDE, Way, add_all, add_listed, fetch, pick, unfold
 from fsboost.kernels.cpu.intrinsics import compiled, flat, inlined
 from fsboost.kernels.cpu.routing import (
     SIDES,
@@ -35,7 +35,7 @@ class Table(NamedTuple):
     members: NDArray
     starts: NDArray
     pairs: Pairs
-    way: NDArray  # whether work is shared by rows, and how many bits of the parent sort a list
+    way: NDArray  # `Way`'s fields
 
 
 class Scratch(NamedTuple):
@@ -61,7 +61,7 @@ def split_level(
 ) -> None:
     """At the root `parents` and `asked` are empty. At the last level `histograms` is."""
     stage, number, worker = task
-    columns, blocks, members, starts, pairs, (by_rows, sort_bits) = table
+    columns, blocks, members, starts, pairs, (by_rows, sort_bits, picks) = table
     sides, spare, keys, picked, counts, sums, children = scratch
     if stage == PREPARE:
         if number == 0:
@@ -73,7 +73,7 @@ def split_level(
         if len(asked):
             lists = keys[own], spare[worker]
             count = counts[own] = list_rows(number, columns, asked, sides[0], sort_bits, *lists)
-            for channel in range(len(pairs)):
+            for channel in range(len(pairs) * picks):
                 if sort_bits:
                     fetch(pairs[channel][chunk_of(number)])
                 pick(pairs[channel][chunk_of(number)], keys[own], picked[own, channel][:count])
@@ -142,15 +142,16 @@ def _add(
     sums: Pairs, table: Table, block: int, chunk: int, scratch: Scratch, own: int, level: int
 ) -> None:
     """Add one block of a chunk: at the root all its rows, else those in list `own`."""
-    width, words, is_sorted = 0, table.blocks[block][chunk_of(chunk)], table.way[1] > 0
+    width, words, way = 0, table.blocks[block][chunk_of(chunk)], Way(table.way[0], table.way[1], table.way[2])
     for lane in range(8):
         width += table.members[block, lane, 0, 0] >= 0
     for channel in range(len(sums)):
+        pairs = table.pairs[channel][chunk_of(chunk)]
         if level == 0:
-            add_all(sums[channel], words, table.pairs[channel][chunk_of(chunk)], width)
+            add_all(sums[channel], words, pairs, width)
         else:
-            pairs = scratch.picked[own, channel][: scratch.counts[own]]
-            add_listed(sums[channel], words, pairs, width, scratch.keys[own], is_sorted)
+            pairs = scratch.picked[own, channel] if way.picks else pairs
+            add_listed(sums[channel], words, pairs, width, scratch.keys[own], scratch.counts[own], way)
 
 
 @inlined

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from fsboost.kernels.cpu.bridge import Doubles, Task
 from fsboost.kernels.cpu.intrinsics import OPTIONS, compiled, inlined
-from fsboost.kernels.cpu.routing import chunk_of
+from fsboost.kernels.cpu.routing import CHUNK, chunk_of
 from fsboost.kernels.cpu.vectors import add_four
 from fsboost.kernels.formulas import moment_terms
 
 REPLICAS = 8  # of the leaves' sums, so that neighbouring rows in one leaf need not wait in turn
+SHORT = 1024  # rows that float32 vector lanes sum to within a few roundings
 
 reordered = numba.njit(fastmath={"reassoc"}, **OPTIONS)  # lets a sum use vector lanes
 
@@ -110,12 +111,15 @@ def moments(
     if task.stage:
         _merge(partial, 0, 1, sums)
         return
-    weights = weight[chunk_of(task.number)]
+    start, zero, own = task.number * CHUNK, g.dtype.type(0), partial[task.number]
+    for i in range(own.size):
+        own[i] = 0
     for output in range(len(g)):
-        gs, cs = g[output][chunk_of(task.number)], c[output][chunk_of(task.number)]
-        s0 = s1 = s2 = s3 = s4 = s5 = 0.0
-        for i in range(weights.size):
-            t0, t1, t2, t3, t4, t5 = moment_terms(gs[i], cs[i], weights[i])
-            s0, s1, s2, s3, s4, s5 = s0 + t0, s1 + t1, s2 + t2, s3 + t3, s4 + t4, s5 + t5
-        for field, value in enumerate((s0, s1, s2, s3, s4, s5)):
-            partial[task.number, field * len(g) + output] = value
+        for first in range(start, min(start + CHUNK, weight.size), SHORT):
+            gs, cs, weights = g[output][first:], c[output][first:], weight[first : first + SHORT]
+            s0 = s1 = s2 = s3 = s4 = s5 = zero
+            for i in range(weights.size):
+                t0, t1, t2, t3, t4, t5 = moment_terms(gs[i], cs[i], weights[i])
+                s0, s1, s2, s3, s4, s5 = s0 + t0, s1 + t1, s2 + t2, s3 + t3, s4 + t4, s5 + t5
+            for field, value in enumerate((s0, s1, s2, s3, s4, s5)):
+                own[field * len(g) + output] += value
