@@ -36,12 +36,13 @@ def numpy_for(tree: Any) -> Any:
     return jax.numpy if is_traced(tree) else np
 
 
-def padded_to(size: int, array: Any, axis: int = 0, mode: Any = "edge") -> Any:
+def padded_to(size: int, array: Any, axis: int = 0, mode: str = "edge") -> Any:
+    """With copies of the last entry, or in "constant" mode with zeros."""
     if array.shape[axis] == size:
         return array
-    widths = [(0, 0)] * array.ndim
-    widths[axis] = 0, size - array.shape[axis]
-    return np.pad(array, widths, mode)
+    last = np.asarray(array).take([-1], axis)  # np.pad takes ten times as long on a short array
+    filling = last if mode == "edge" else np.zeros_like(last)
+    return np.concatenate([array, filling.repeat(size - array.shape[axis], axis)], axis)
 
 
 def choose(condition: jax.Array, when_true: T, when_false: T) -> T:

@@ -98,16 +98,16 @@ def _updated(watch: Watch, position: Position, round_: Array) -> Watch:
     )
 
 
-def compiled_for(setup: Setup, *arguments: Any) -> Callable[..., Any]:
-    """`chunk`, ready to be called from any thread with arguments like these."""
+def compiled_for(function: Callable[..., Any], setup: Setup, *arguments: Any) -> Callable[..., Any]:
+    """`chunk` or the like, ready to be called from any thread with arguments like these."""
     leaves, structure = jax.tree.flatten((setup, *arguments))
-    return _compiled(structure, tuple(map(jax.typeof, leaves)), setup.bins.columns.sharding)
+    return _compiled(function, structure, tuple(map(jax.typeof, leaves)), setup.bins.columns.sharding)
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def _compiled(structure: Any, kinds: tuple[Any, ...], device: Any) -> Callable[..., Any]:
-    # JAX would keep every program of `chunk` itself, but lets go of a partial's with it.
-    lowered = jax.jit(functools.partial(chunk)).lower(*jax.tree.unflatten(structure, kinds))
+def _compiled(function: Any, structure: Any, kinds: tuple[Any, ...], device: Any) -> Callable[..., Any]:
+    # JAX would keep every program of the function itself, but lets go of a partial's with it.
+    lowered = jax.jit(functools.partial(function)).lower(*jax.tree.unflatten(structure, kinds))
     # XLA takes seconds to compile and ignores Ctrl-C, so wait for it from another thread.
     pool = ThreadPoolExecutor(1)
     program = pool.submit(lowered.compile, {"xla_cpu_prefer_vector_width": 512})

@@ -49,11 +49,14 @@ class Plan(NamedTuple):
     n_trees: int  # at most
     patience: int | None
 
-    def run_on(self, stage: Stage) -> Run:
+    def settings_on(self, stage: Stage) -> Settings:
         settings = self.settings.on(stage.data, stage.train.objective.loss, self.given)
         if stage.old_trees is not None:
             check_start(stage.old_trees, settings.constraints, stage.data.schema.owner)
-        return Run(stage, self.scheme, settings, self.given["optimizer"])
+        return settings
+
+    def run_on(self, stage: Stage) -> Run:
+        return Run(stage, self.scheme, self.settings_on(stage), self.given["optimizer"])
 
 
 def read_plan(given: Mapping[str, Any], loss: Loss, size: int) -> Plan:

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from fsboost.boosting.chunk import CHUNK_TREES, Log, Setup, compiled_for
+from fsboost.boosting.chunk import CHUNK_TREES, Log, Setup, chunk, compiled_for
 from fsboost.boosting.core import assemble, check_sound, on_device
 from fsboost.boosting.curves import Reading, history_of
+from fsboost.boosting.round import State
 from fsboost.boosting.scheme import Boosting
 from fsboost.boosting.settings import Settings
 from fsboost.boosting.stage import Stage
@@ -24,21 +25,31 @@ QUIET_SECONDS = 2.0  # a shorter fit shows no progress bar unless asked to
 NEVER = 2**31 - 1
 
 
+class Pace:
+    """How many trees the next chunk may have."""
+
+    def __init__(self, stage: Stage, depth: int) -> None:
+        size = stage.state.position.boost.size + (stage.data.bins.slots << depth) // 1000
+        self.note(FIRST_CHUNK_SCORES / size, CHUNK_SECONDS)
+
+    def note(self, trees: float, seconds: float) -> None:
+        self.trees = int(min(max(CHUNK_SECONDS * trees / seconds, 1), CHUNK_TREES))
+
+
+def fresh_state(state: State, scheme: Boosting, settings: Settings, optimizer: Any) -> State:
+    moments = None if optimizer is None else optimizer.init(state.position.boost)
+    return replace(state, optimizer=moments, memory=scheme.memory(state, settings))
+
+
 class Run:
     def __init__(self, stage: Stage, scheme: Boosting, settings: Settings, optimizer: Any) -> None:
         self.stage, self.scheme, self.settings = stage, scheme, settings
         self.setup = Setup(stage.train, stage.valid, stage.data.bins, scheme, settings)
-        moments = None if optimizer is None else optimizer.init(stage.state.position.boost)
-        memory = scheme.memory(stage.state, settings)
-        self.state = replace(stage.state, optimizer=moments, memory=memory)
-        self.watch, self.grown = stage.watch, 0
+        self.state = fresh_state(stage.state, scheme, settings, optimizer)
+        self.watch, self.grown, self.pace = stage.watch, 0, Pace(stage, settings.depth)
         self._logs: list[Log] = []  # on the host
-        self._chunk = compiled_for(self.setup, self.state, self.watch, np.int32(0), np.int32(0))
-        size = stage.state.position.boost.size + (stage.data.bins.slots << settings.depth) // 1000
-        self._set_pace(FIRST_CHUNK_SCORES / size)
-
-    def _set_pace(self, trees: float) -> None:
-        self.pace = int(min(max(trees, 1), CHUNK_TREES))
+        limits = np.int32(0), np.int32(0)
+        self._chunk = compiled_for(chunk, self.setup, self.state, self.watch, *limits)
 
     def extend(self, length: int, patience: int = NEVER) -> int:
         """Grow one chunk, of at most `pace` trees. Return how many there were."""
@@ -49,7 +60,7 @@ class Run:
         count = int(count)
         self._logs.append(jax.tree.map(lambda array: np.asarray(array)[:count].copy(), log))
         check_sound(self.state, self.stage.train.objective)
-        self._set_pace(CHUNK_SECONDS * count / (time.perf_counter() - began))
+        self.pace.note(count, time.perf_counter() - began)
         self.grown += count
         return count
 
@@ -58,7 +69,7 @@ class Run:
         may_stop = self.watch is not None and patience is not None
         with progress_bar(progress, None if may_stop else n_trees) as bar:
             while True:
-                wanted = min(self.pace, n_trees - self.grown)
+                wanted = min(self.pace.trees, n_trees - self.grown)
                 count = self.extend(wanted, patience or NEVER)
                 if self.watch is not None:
                     best = float(self.watch.best_mean)

@@ -105,6 +105,7 @@ def encode(
     uneven = None if (weight == weight[0]).all() else weight
     residuals = functools.cache(lambda: residuals_at(start, objective, targets))
     bins = aligned_bytes((len(table.names), len(objective.weight)))
+    is_plain = table.matrix is not None and not declared  # and so binned in one pass, at the end
 
     def learn(j: int, column: Column) -> Sequence[Encoding]:
         name = table.names[j]
@@ -114,7 +115,8 @@ def encode(
             encodings = fit_levels(name, column, weight, residuals(), max_bins, seed)
         else:
             encodings = [fit_numbers(name, column, uneven, max_bins)]
-        bins[j, : table.n_rows] = encodings[0].bin(column)
+        if not is_plain:
+            bins[j, : table.n_rows] = encodings[0].bin(column)
         return encodings
 
     learned = table.map(learn, work=50 * bins.size)
@@ -123,9 +125,11 @@ def encode(
     if further:
         more = (encoding.bin(table.column(j)) for j, encoding in further)
         bins = np.vstack([bins, *(padded_to(bins.shape[1], own) for own in more)])
-    bins[:, table.n_rows :] = bins[:, table.n_rows - 1, None]
     columns = *(encodings[0] for encodings in learned), *(encoding for _, encoding in further)
     schema = Schema(columns, table.is_named)
+    if is_plain:
+        schema.fill(bins, table)
+    bins[:, table.n_rows :] = bins[:, table.n_rows - 1, None]
     return _dataset(table, targets, objective, schema, schema.rows(bins))
 
 

@@ -35,7 +35,9 @@ class NumberBins:
                 f"{numbers.kind if numbers else 'text'} here. Convert it to {self.kind}."
             )
         missing = np.array([self.missing_bin], np.uint8)
-        return find_bins(numbers.values[:, None], padded(self.edges)[None], missing)[0]
+        bins = np.empty((1, len(numbers.values)), np.uint8)
+        find_bins(bins, numbers.values[:, None], padded(self.edges)[None], missing)
+        return bins[0]
 
 
 def padded(edges: NDArray[np.float64]) -> NDArray[np.float64]:

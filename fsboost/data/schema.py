@@ -76,16 +76,21 @@ class Schema:
 
     def rows_of(self, table: Table) -> Rows:
         """Bin a table for prediction, on the host."""
-        positions = self.positions_in(table.names, table.is_named)
-        if table.matrix is not None and self._matrix_bins is not None:
-            return self.rows(find_bins(table.matrix, *self._matrix_bins))
-        bins = np.empty((len(positions), table.n_rows), np.uint8)
-
-        def fill(j: int) -> None:
-            bins[j] = self.columns[j].bin(table.column(positions[j]))
-
-        host.in_threads(fill, range(len(positions)), 10 * bins.size)
+        bins = np.empty((len(self.columns), table.n_rows), np.uint8)
+        self.fill(bins, table)
         return self.rows(bins)
+
+    def fill(self, bins: NDArray[np.uint8], table: Table) -> None:
+        """Write a table's bins to the start of each row of `bins`."""
+        if table.matrix is not None and self._matrix_bins is not None:
+            self._check_width(len(table.names))
+            return find_bins(bins, table.matrix, *self._matrix_bins)
+        positions = self.positions_in(table.names, table.is_named)
+
+        def fill_one(j: int) -> None:
+            bins[j, : table.n_rows] = self.columns[j].bin(table.column(positions[j]))
+
+        host.in_threads(fill_one, range(len(positions)), 10 * bins.size)
 
     def rows(self, bins: Any) -> Rows:
         """Rows from (F, n) bins, with their new levels listed."""
@@ -106,7 +111,7 @@ class Schema:
         if len(columns) < len(self.columns):
             return None
         missing = np.array([column.missing_bin for column in columns], np.uint8)
-        return np.stack([padded(column.edges) for column in columns]), missing
+        return np.array([padded(column.edges) for column in columns]), missing
 
     @functools.cached_property
     def _small_categories(self) -> list[int]:

@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 # Reading one column of a row-major matrix takes as long as reading several, from rows in the cache.
 COLUMNS_AT_ONCE, ROWS_AT_ONCE = 4, 4096
+CELLS_WORTH_COPYING = 2**20  # so that some rows of a small matrix are still binned in one call
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ class Table:
         def column(position: int) -> Column:
             return self.column(position).take(rows)
 
-        return replace(self, n_rows=len(rows), column=column, matrix=None, index=None)
+        is_small = self.matrix is not None and self.matrix.size < CELLS_WORTH_COPYING
+        matrix = self.matrix[rows] if self.matrix is not None and is_small else None
+        return replace(self, n_rows=len(rows), column=column, matrix=matrix, index=None)
 
 
 def title(name: Hashable) -> str:

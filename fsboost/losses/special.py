@@ -15,18 +15,7 @@ LOG_2PI = math.log(2 * math.pi)
 
 def softplus(x: Array) -> Array:
     """log(1 + exp(x)). The second derivative of JAX's own cancels to 0 beyond x = 15."""
-    return jnp.where(x > 0, x, 0) + _log1p_of_share(jnp.exp(jnp.where(x > 0, -x, x)))
-
-
-def _log1p_of_share(x: Array) -> Array:
-    """log(1 + x) for x from 0 to 1, as 2 artanh(x / (2 + x)). XLA's own takes three times as long."""
-    if x.dtype != jnp.float32:
-        return jnp.log1p(x)
-    ratio = x / (2 + x)
-    square, series = ratio * ratio, jnp.float32(2 / 15)
-    for k in range(13, 0, -2):
-        series = series * square + 2 / k
-    return ratio * series
+    return jnp.where(x > 0, x, 0) + jnp.log1p(jnp.exp(jnp.where(x > 0, -x, x)))
 
 
 def box_cox(a: Array, x: Array) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
+import jax
 import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
@@ -23,12 +24,12 @@ from fsboost.losses.probes import link_of, sample_of
 from fsboost.model.ensemble import Ensemble
 from fsboost.tuning.folds import Fold, read_folds
 from fsboost.tuning.grid import candidates_of, parameters_of, with_parameters
-from fsboost.tuning.teams import Team, best_round, grow_together, stages_for, standard_error
+from fsboost.tuning.heats import SCORES_IN_HEAT, Heat, heat_size
+from fsboost.tuning.teams import best_round, grow_together, stages_for, standard_error
 
 BINNING = "max_bins", "categorical", "backend"
 CODING = "intercept", "seed"  # these and the loss change only the codes of categories
-WAVE_ROWS = 4_000_000  # candidates grow together while all their folds have fewer rows than this
-WAVE_RUNS = 128
+WAVE_ROWS = 4_000_000  # heats grow together while all their folds have fewer rows than this
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -142,15 +143,31 @@ def _scored(
             stages = stages_for(goal, plan.given, rows, folds, shared)
             if all(isinstance(c, NumberBins) for c in stages[0].data.schema.columns):
                 shared = stages
-            wave = max(1, min(WAVE_ROWS // rows.size, WAVE_RUNS) // len(folds))
-            for first in range(0, len(members), wave):
-                teams = {i: Team(entries[i].plan, stages, judge) for i in members[first:][:wave]}
-                grow_together(list(teams.values()), count)
-                for i, team in teams.items():
-                    curves = team.curves("valid", judge)
-                    n_trees[i] = best_round(curves)
-                    scores[i] = curves[:, n_trees[i]]
+            heats = _heats(members, entries, stages[0])
+            at_once = max(1, WAVE_ROWS // max(rows.size, SCORES_IN_HEAT) // len(folds))
+            for first in range(0, len(heats), at_once):
+                wave = heats[first : first + at_once]
+                grown = [Heat([entries[i].plan for i in own], stages, judge) for own in wave]
+                grow_together(grown, count)
+                for own, heat in zip(wave, grown, strict=True):
+                    for place, i in enumerate(own):
+                        curves = heat.curves(place, judge)
+                        n_trees[i] = best_round(curves)
+                        scores[i] = curves[:, n_trees[i]]
     return n_trees, scores
+
+
+def _heats(members: list[int], entries: Sequence[Entry], on: Stage) -> list[list[int]]:
+    def program(i: int) -> Hashable:
+        leaves, structure = jax.tree.flatten(entries[i].plan.settings_on(on))
+        return entries[i].plan.scheme, structure, tuple(map(np.shape, leaves))
+
+    return [
+        alike[first : first + size]
+        for alike in _grouped(members, program)
+        for size in [heat_size(entries[alike[0]].plan, on)]
+        for first in range(0, len(alike), size)
+    ]
 
 
 def _check_one_scale(losses: list[Loss], metric: Any, rows: Part) -> None:

@@ -1,6 +1,7 @@
 """Grows the folds of one or more candidates in step, side by side on the cores."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -12,11 +13,12 @@ from numpy.typing import NDArray
 from fsboost.arrays import float_type
 from fsboost.boosting.curves import curve_of
 from fsboost.boosting.job import Plan
-from fsboost.boosting.run import Run
 from fsboost.boosting.stage import Goal, Part, Stage, stage
 from fsboost.checks import errors_in
 from fsboost.kernels.cpu.bridge import THREADS
 from fsboost.tuning.folds import Fold
+
+Job = Callable[[], int]  # grows a chunk, and returns its number of trees
 
 
 def stages_for(
@@ -38,11 +40,10 @@ def stages_for(
 
 
 class Team:
-    """One candidate's folds. They stop together, by their mean validation curve."""
+    """One model for each fold. They stop together, by their mean validation curve."""
 
-    def __init__(self, plan: Plan, stages: Sequence[Stage], judge: str | None = None) -> None:
-        self.plan, self.judge = plan, judge
-        self.runs = [plan.run_on(each) for each in stages]
+    def __init__(self, plan: Plan, stages: Sequence[Stage]) -> None:
+        self.plan, self.runs, self.started = plan, [plan.run_on(each) for each in stages], False
 
     def curves(self, rows: str, metric: str | None = None) -> NDArray[np.float64]:
         """(folds, rounds + 1) of the loss, or of a metric."""
@@ -51,14 +52,20 @@ class Team:
             [curve_of(r) if metric is None else r.metrics[metric] for r in readings], float
         )
 
-    def wanted(self) -> int:
-        """The length of the next chunk. No tree in it can prove needless."""
-        grown, patience = self.runs[0].grown, self.plan.patience
-        end = self.plan.n_trees
-        if patience is not None and patience < end and grown < end:
-            best = max(best_round(self.curves("valid", name)) for name in {None, self.judge})
-            end = min(end, best + patience)
-        return min(end - grown, *(run.pace for run in self.runs))
+    def next_jobs(self) -> list[Job]:
+        left = trees_left(self.plan, self.runs[0].grown, lambda: best_round(self.curves("valid")))
+        if self.started and not left:  # a model of no trees still needs an empty chunk
+            return []
+        self.started, length = True, min(left, *(run.pace.trees for run in self.runs))
+        return [functools.partial(run.extend, length) for run in self.runs]
+
+
+def trees_left(plan: Plan, grown: int, best: Callable[[], int]) -> int:
+    """How many more trees are sure to be needed."""
+    end = plan.n_trees
+    if plan.patience is not None and plan.patience < end and grown < end:
+        end = min(end, best() + plan.patience)
+    return max(end - grown, 0)
 
 
 def best_round(curves: NDArray) -> int:
@@ -69,21 +76,15 @@ def standard_error(by_fold: NDArray) -> float:
     return float(by_fold.std(ddof=1) / np.sqrt(len(by_fold))) if len(by_fold) > 1 else 0.0
 
 
-def grow_together(teams: Sequence[Team], count: Callable[[int], Any]) -> None:
+def grow_together(teams: Sequence[Any], count: Callable[[int], Any]) -> None:
+    """Run the teams' or heats' `next_jobs` until there are none."""
     is_x64 = float_type() == np.float64  # a thread starts without its caller's context
 
-    def extend(job: tuple[Run, int]) -> int:
+    def do(job: Job) -> int:
         with jax.enable_x64(is_x64):
-            return job[0].extend(job[1])
+            return job()
 
-    jobs = _jobs(teams, least=0)
     with ThreadPoolExecutor(THREADS) as pool:
-        while jobs:
-            for grown in pool.map(extend, jobs):
+        while jobs := [job for team in teams for job in team.next_jobs()]:
+            for grown in pool.map(do, jobs):
                 count(grown)
-            jobs = _jobs(teams, least=1)
-
-
-def _jobs(teams: Iterable[Team], least: int) -> list[tuple[Run, int]]:
-    wanted = [(team, team.wanted()) for team in teams]
-    return [(run, length) for team, length in wanted if length >= least for run in team.runs]

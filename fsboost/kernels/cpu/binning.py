@@ -156,17 +156,17 @@ def _between(low: float, high: float) -> float:
     return middle if low <= middle < high else low
 
 
-def find_bins(values: NDArray, edges: NDArray, missing: NDArray) -> NDArray[np.uint8]:
-    """Bin (n, F) floats into (F, n) bytes. `edges` is (F, 256), padded with infinity."""
+def find_bins(bins: NDArray[np.uint8], values: NDArray, edges: NDArray, missing: NDArray) -> None:
+    """Bin (n, F) floats into (F, n or more) `bins`. `edges` is (F, 256), padded with infinity."""
     assert edges.shape == (values.shape[1], BINS) and missing.shape == values.shape[1:]
-    bins, kernel = np.empty(values.shape[::-1], np.uint8), _bins_kernel(values.dtype)
+    assert len(bins) == len(edges) and bins.shape[1] >= len(values)
+    kernel = _bins_kernel(values.dtype)
 
     def fill(start: int, stop: int) -> None:
         scratch = np.empty((len(edges) + 1, BINS), np.float32)
         kernel(bins, scratch, values, edges, missing, start, stop)
 
     over_rows(fill, len(values), 4 * bins.size)
-    return bins
 
 
 @functools.cache
