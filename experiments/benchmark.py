@@ -1,4 +1,4 @@
-"""Times fsboost beside XGBoost, LightGBM and CatBoost, in one run. docs/benchmarks.md has the method."""
+"""Times fsboost beside XGBoost, LightGBM and CatBoost, as docs/benchmarks.md describes."""
 
 import functools
 import time
@@ -95,8 +95,14 @@ def doors():
         return fb.boost(fb.prepare(X, y, loss), loss, n_trees=100).trees.leaves.block_until_ready()
 
     race("200,000 x 28 by prepare and boost", {"fsboost": core} | peers)
-    race("by FSBoostClassifier", {"fsboost": lambda: FSBoostClassifier(n_trees=100).fit(X, y)} | peers)
-    frames = (rows._replace(X=pd.DataFrame(rows.X).add_prefix("x")) for rows in (task.train, task.valid, task.test))
+    race(
+        "by FSBoostClassifier",
+        {"fsboost": lambda: FSBoostClassifier(n_trees=100).fit(X, y)} | peers,
+    )
+    frames = (
+        rows._replace(X=pd.DataFrame(rows.X).add_prefix("x"))
+        for rows in (task.train, task.valid, task.test)
+    )
     fits("from pandas", Task(task.family, *frames), 100)
 
 
@@ -104,7 +110,11 @@ def predictions():
     task = simulated(20_000, 28, "squared").using(n_trees=1000)
     raws = {library: fit(task)[1] for library, fit in LIBRARIES.items()}
     rows = simulated(10**6, 28, "squared").train.X
-    for name, X, times in [("1M rows", rows, 1), ("1,000 rows", rows[:1000], 20), ("1 row", rows[:1], 500)]:
+    for name, X, times in [
+        ("1M rows", rows, 1),
+        ("1,000 rows", rows[:1000], 20),
+        ("1 row", rows[:1], 500),
+    ]:
         calls = {library: functools.partial(raw, X) for library, raw in raws.items()}
         race(f"predict {name} x 28, 1,000 trees", calls, times=times)
 
@@ -115,7 +125,9 @@ def shap_values():
     calls = {
         "fsboost": lambda: fb.explain.shap(ours, task.train.X),
         "XGBoost": lambda: xgb.predict(xgboost_data(task.train, None), pred_contribs=True),
-        "CatBoost": lambda: cat.get_feature_importance(catboost_data(task.train, None), "ShapValues"),
+        "CatBoost": lambda: cat.get_feature_importance(
+            catboost_data(task.train, None), "ShapValues"
+        ),
     }
     race("SHAP values of 100,000 rows x 28, 500 trees", calls)
 
@@ -127,7 +139,12 @@ def folded(name, task, splitter, rates):
     each = [task.using(learning_rate=rate) for rate in rates]
 
     def ours():
-        given = {"loss": OBJECTIVES[task.family][0], "offset": offset, "folds": folds, "patience": None}
+        given = {
+            "loss": OBJECTIVES[task.family][0],
+            "offset": offset,
+            "folds": folds,
+            "patience": None,
+        }
         if len(rates) == 1:
             return fb.cross_validate(X, y, **given, **each[0].settings)
         return fb.search(X, y, grid={"learning_rate": rates}, **given, **task.settings)

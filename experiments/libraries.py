@@ -28,14 +28,24 @@ def tweedie_derivatives(f, y):
 
 OBJECTIVES = {  # ours, XGBoost's, LightGBM's and CatBoost's
     "squared": (fb.losses.squared_error(), "reg:squarederror", "regression", "RMSE"),
-    "quantile": (fb.losses.quantile(LEVEL), "reg:quantileerror", "quantile", f"Quantile:alpha={LEVEL}"),
+    "quantile": (
+        fb.losses.quantile(LEVEL),
+        "reg:quantileerror",
+        "quantile",
+        f"Quantile:alpha={LEVEL}",
+    ),
     "logistic": (fb.losses.logistic(), "binary:logistic", "binary", "Logloss"),
     "softmax": (fb.losses.softmax(7), "multi:softprob", "multiclass", "MultiClass"),
     "poisson": (fb.losses.poisson(), "count:poisson", "poisson", "Poisson"),
     "gamma": (fb.losses.gamma(), "reg:gamma", "gamma", "Tweedie:variance_power=1.999"),
-    "tweedie": (fb.losses.tweedie(POWER), "reg:tweedie", "tweedie", f"Tweedie:variance_power={POWER}"),
+    "tweedie": (
+        fb.losses.tweedie(POWER),
+        "reg:tweedie",
+        "tweedie",
+        f"Tweedie:variance_power={POWER}",
+    ),
     "own tweedie": (fb.Loss(own_tweedie, link="log"), None, None, None),
-}  # fmt: skip
+}
 
 
 def settings_of(task):
@@ -61,15 +71,23 @@ def margin(rows, intercept):
 
 def fit_fsboost(task):
     (given, valid), (X, y, weight, offset) = settings_of(task), task.train
-    model = fb.fit(X, y, OBJECTIVES[task.family][0], weight=weight, offset=offset, valid=valid, **given)
+    model = fb.fit(
+        X, y, OBJECTIVES[task.family][0], weight=weight, offset=offset, valid=valid, **given
+    )
     return model, lambda X: model.predict_raw(X, None if offset is None else 0.0)
 
 
 def xgboost_settings(task):
     given, _ = settings_of(task)
-    settings = {"objective": OBJECTIVES[task.family][1], "max_depth": given["depth"], "max_bin": BINS}
+    settings = {
+        "objective": OBJECTIVES[task.family][1],
+        "max_depth": given["depth"],
+        "max_bin": BINS,
+    }
     settings |= {"eta": given["learning_rate"], "subsample": given["subsample"]}
-    settings |= {"quantile": {"quantile_alpha": LEVEL}, "softmax": {"num_class": 7}}.get(task.family, {})
+    settings |= {"quantile": {"quantile_alpha": LEVEL}, "softmax": {"num_class": 7}}.get(
+        task.family, {}
+    )
     return settings | ({"monotone_constraints": signs_of(task)} if given["monotone"] else {})
 
 
@@ -111,7 +129,10 @@ def lightgbm_settings(task):
     objective = OBJECTIVES[task.family][2] or (lambda f, _: tweedie_derivatives(f, task.train.y))
     settings = {"objective": objective, "max_depth": given["depth"], "max_bin": BINS, "verbose": -1}
     settings |= {"num_leaves": 2 ** given["depth"], "learning_rate": given["learning_rate"]}
-    settings |= {"bagging_fraction": given["subsample"], "bagging_freq": int(given["subsample"] < 1)}
+    settings |= {
+        "bagging_fraction": given["subsample"],
+        "bagging_freq": int(given["subsample"] < 1),
+    }
     settings |= {"alpha": LEVEL, "num_class": 7 if task.family == "softmax" else 1}
     settings |= {"early_stopping_round": given["patience"]}
     return settings | ({"monotone_constraints": signs_of(task)} if given["monotone"] else {})
@@ -123,7 +144,10 @@ def lightgbm_data(rows, intercept):
 
 def fit_lightgbm(task):
     (given, valid), intercept = settings_of(task), intercept_for(task)
-    data, watched = lightgbm_data(task.train, intercept), valid and [lightgbm_data(valid, intercept)]
+    data, watched = (
+        lightgbm_data(task.train, intercept),
+        valid and [lightgbm_data(valid, intercept)],
+    )
     model = lightgbm.train(lightgbm_settings(task), data, given["n_trees"], watched)
     return model, lambda X: model.predict(X, raw_score=True) + (intercept or 0)
 
@@ -139,7 +163,9 @@ def catboost_data(rows, intercept):
         categories = list(X.select_dtypes("category"))
         gaps = [name for name in categories if X[name].hasnans]  # which CatBoost refuses
         X = X.assign(**{name: X[name].cat.add_categories("?").fillna("?") for name in gaps})
-    return catboost.Pool(X, rows.y, categories, weight=rows.weight, baseline=margin(rows, intercept))
+    return catboost.Pool(
+        X, rows.y, categories, weight=rows.weight, baseline=margin(rows, intercept)
+    )
 
 
 def fit_catboost(task, fastest=True):
@@ -149,7 +175,11 @@ def fit_catboost(task, fastest=True):
     settings |= {"border_count": BINS - 1, "verbose": False, "allow_writing_files": False}
     settings |= {"use_best_model": bool(given["patience"])}
     if fastest:  # one step a leaf, no resampling and no crossed categories
-        settings |= {"leaf_estimation_iterations": 1, "bootstrap_type": "No", "boosting_type": "Plain"}
+        settings |= {
+            "leaf_estimation_iterations": 1,
+            "bootstrap_type": "No",
+            "boosting_type": "Plain",
+        }
         settings |= {"max_ctr_complexity": 1, "one_hot_max_size": 32}
     if given["subsample"] < 1:
         settings |= {"bootstrap_type": "Bernoulli", "subsample": given["subsample"]}

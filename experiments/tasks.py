@@ -36,7 +36,9 @@ class Rows(NamedTuple):
 
     def take(self, rows):
         X = self.X.iloc[rows] if hasattr(self.X, "iloc") else self.X[rows]
-        return Rows(X, *(part if part is None else np.asarray(part, float)[rows] for part in self[1:]))
+        return Rows(
+            X, *(part if part is None else np.asarray(part, float)[rows] for part in self[1:])
+        )
 
 
 @dataclass(frozen=True)
@@ -90,8 +92,13 @@ def fremtpl2_frequency(folder):
 
 
 def fremtpl2_premium(folder):
-    (X, _, _, parts), (policies, claims) = datasets.fremtpl2(folder), datasets.fremtpl2_tables(folder)
-    paid = claims.groupby("IDpol").ClaimAmount.sum().reindex(policies.IDpol.astype(int), fill_value=0)
+    (X, _, _, parts), (policies, claims) = (
+        datasets.fremtpl2(folder),
+        datasets.fremtpl2_tables(folder),
+    )
+    paid = (
+        claims.groupby("IDpol").ClaimAmount.sum().reindex(policies.IDpol.astype(int), fill_value=0)
+    )
     years = policies.Exposure.to_numpy()
     return Task("tweedie", *map(Rows(X, paid.to_numpy() / years, years).take, parts))
 
@@ -119,7 +126,9 @@ def datacar_premium(folder):
 
 
 def autoclaim(folder):
-    X = datasets.read(folder, "AutoClaim").drop(columns=["POLICYNO", "PLCYDATE", "IN_YY", "CLM_FLAG"])
+    X = datasets.read(folder, "AutoClaim").drop(
+        columns=["POLICYNO", "PLCYDATE", "IN_YY", "CLM_FLAG"]
+    )
     return Task.of("tweedie", Rows(X, X.pop("CLM_AMT")))
 
 

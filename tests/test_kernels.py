@@ -1,5 +1,7 @@
 import functools
+import itertools
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -7,79 +9,138 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from problems import assert_same_trees, coarse
 
 import fsboost as fb
 from fsboost import kernels
+from fsboost.data.numeric import padded
 from fsboost.kernels import cpu, xla
-from fsboost.kernels.cpu import abi
-from fsboost.kernels.interface import Allowed, Limits, Split
+from fsboost.kernels.cpu import abi, binning, bridge, prediction
+from fsboost.kernels.interface import Allowed, Channels, Limits, Split
 
 BOTH = pytest.mark.parametrize("backend", [cpu, xla], ids=["cpu", "xla"])
 
 
 def _bins(rows, columns, rng):
-    X = rng.integers(0, rng.integers(1, 400, columns), (rows, columns)).astype(float)
+    X = rng.integers(0, np.exp(rng.uniform(0.1, 6.5, columns)).astype(int), (rows, columns)).astype(
+        float
+    )
     X[rng.random(X.shape) < 0.2 * (np.arange(columns) % 2)] = np.nan
     return fb.prepare(X, np.zeros(rows), fb.losses.squared_error(), intercept=0).bins
 
 
-def _limits(outputs, min_weight=0.0):
-    return Limits(*(jnp.full(outputs, x, jnp.float32) for x in (1e4, 50, 0.5, 1e3, min_weight, 1)))
+def _limits(outputs, *values):
+    return Limits(*(jnp.full(outputs, value, jnp.float32) for value in values))
+
+
+def _by_column(histograms, starts, backend):
+    """Each column's (L, C, bins, 2) sums."""
+    spans = list(itertools.pairwise(np.asarray(starts)))
+    if backend is xla:
+        return [histograms[:, :, first:stop] for first, stop in spans]
+    leaves, channels = histograms.shape[:2]
+    flat = histograms.reshape(-1, leaves * channels, 2)
+    return [flat[first:stop].reshape(leaves, channels, -1, 2) for first, stop in spans]
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns", "channels", "depth"),
+    ("rows", "columns", "channels", "depth", "threads"),
     [
-        (1, 1, 1, 2),
-        (700, 3, 3, 10),
-        (5000, 9, 1, 4),
-        (40_000, 17, 2, 3),
-        (70_001, 28, 1, 5),
-        (70_000, 8, 1, 3),
+        (1, 1, 1, 2, 1),
+        (700, 3, 3, 11, 2),
+        (5000, 9, 1, 4, 2),
+        (40_000, 27, 2, 4, 7),
+        (70_001, 48, 1, 7, 2),
+        (70_000, 8, 1, 4, 64),
     ],
 )
-def test_backends_give_equal_histograms_that_count_every_row(rows, columns, channels, depth):
+def test_backends_give_equal_histograms_that_count_every_row(
+    rows, columns, channels, depth, threads, monkeypatch
+):
+    monkeypatch.setattr(bridge, "THREADS", threads)
     rng = np.random.default_rng(rows)
     bins = _bins(rows, columns, rng)
     g = rng.normal(size=(channels, rows)).astype(np.float32)
     c = rng.exponential(size=(channels, rows)).astype(np.float32)
     scale = np.full(channels, 2**30 // (4 * rows + 20), np.float32)
+    recipe = Channels(np.arange(channels, dtype=np.int32), scale, scale, np.arange(channels) == 2)
     feature = rng.integers(columns, size=depth, dtype=np.int32)
     threshold = rng.integers(0, np.diff(bins.starts)[feature], dtype=np.int32)
-    splits = Split(feature, threshold, rng.random(depth) < 0.5)
-    outputs, zeros = max(1, channels - 1), np.zeros(columns, np.int32)
+    splits = Split(feature, threshold, rng.random(depth) < 0.5).packed
+    outputs = max(1, channels - 1)
     first = rng.integers(0, np.diff(bins.starts), dtype=np.int32)
     stop = np.minimum(first + rng.integers(9, size=columns, dtype=np.int32), np.diff(bins.starts))
-    rules = [
-        Allowed(zeros, zeros + 256, np.zeros((columns, 0), np.float32)),
-        Allowed(first, stop, rng.integers(-1, 2, (columns, outputs)).astype(np.float32)),
-    ]
+    signs = rng.integers(-1, 2, (columns, outputs)).astype(np.float32)
+    plain = _limits(outputs, 1e4, 0, np.inf, 0, 0, 1, 0), Allowed(first[:0], stop[:0], signs[:0])
+    strict = _limits(outputs, 1e4, 50, 0.5, 1e3, 1e5, 1, 0), Allowed(first, stop, signs)
 
     @functools.partial(jax.jit, static_argnums=0)
     def grow(backend, bins, g, c, splits):
-        pairs = backend.quantise(g, c, scale, scale)
-        levels = [backend.root(bins, pairs)]
-        for split in zip(*splits, strict=True):
-            levels.append(backend.deepen(bins, pairs, levels[-1], Split(*split)))
-        limits = _limits(outputs, 1e5)
-        best = [backend.score(bins, levels[1].histograms, limits, rule) for rule in rules]
-        histograms = [level.histograms for level in levels]
-        return pairs, backend.assign(bins.columns, splits), histograms, best
+        pairs, levels = backend.quantise(g, c, c[0], recipe), [None]
+        for level in range(1, depth + 1):
+            grown = backend.split(bins, pairs, levels[-1], *plain, is_last=False)
+            levels.append(grown._replace(splits=splits[:level]))
+        gains = [level.gain for level in levels[1:]]
+        gains.append(backend.split(bins, pairs, levels[1], *strict, is_last=True).gain)
+        gains.append(backend.choose(bins, levels[2].histograms, splits[:1], *strict)[1])
+        histograms = [level.histograms for level in levels[1:]]
+        return pairs, backend.assign(bins.columns, splits[:-1]), histograms, gains
 
-    ours, reference = (grow(backend, bins, g, c, splits) for backend in (cpu, xla))
+    def outcome(backend):
+        pairs, leaf, histograms, gains = jax.device_get(grow(backend, bins, g, c, splits))
+        return (pairs, leaf, [_by_column(h, bins.starts, backend) for h in histograms]), gains
 
-    jax.tree.map(np.testing.assert_array_equal, ours[:3], reference[:3])
-    for one, other in zip(ours[3], reference[3], strict=True):
-        np.testing.assert_allclose(one.gain, other.gain, rtol=1e-4, atol=1)
-    pairs, leaf, histograms, _ = jax.device_get(ours)
-    counted = np.zeros((2**depth, 256, channels, 2), np.int64)
+    (ours, gains), (reference, expected_gains) = outcome(cpu), outcome(xla)
+    jax.tree.map(np.testing.assert_array_equal, ours, reference)
+    np.testing.assert_allclose(gains, expected_gains, rtol=1e-4, atol=1)
+    assert gains[-1] == gains[-2]
+    pairs, leaf, histograms = ours
+    counted = np.zeros((2 ** (depth - 1), 256, channels, 2), np.int64)
     np.add.at(counted, (leaf, np.asarray(bins.columns[-1])), pairs.swapaxes(0, 1))
-    first, last = bins.starts[-2:].tolist()
-    expected = counted.cumsum(axis=1)[:, : last - first].swapaxes(1, 2)
-    np.testing.assert_array_equal(histograms[-1][:, :, first:last], expected)
+    expected = counted.cumsum(axis=1)[:, : np.diff(bins.starts)[-1]].swapaxes(1, 2)
+    np.testing.assert_array_equal(histograms[-1][-1], expected)
+
+
+def test_columns_with_few_values_share_a_lane():
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(20_000, 64))
+    assert len(fb.prepare(X, X[:, 0], fb.losses.squared_error()).bins.blocks) == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("depth", [1, 4, 5, 6, 8, 9])
+def test_the_prediction_kernel_equals_plain_indexing(depth, dtype):
+    rng = np.random.default_rng(depth)
+    for rows, width, outputs in (1, 3, 1), (64, 300, 2), (1000, 5, 3):
+        columns = rng.integers(0, 9, (width, rows), np.uint8)
+        fields = [rng.integers(high, size=(7, depth)) for high in (width, 9, 2)]
+        leaves = rng.normal(size=(7, outputs, 2**depth)).astype(dtype)
+        sums, expected = np.zeros((2, outputs, rows), dtype)
+        prediction.add_trees(sums, columns, Split(*fields).packed, leaves)
+        for feature, threshold, side, values in zip(*fields, leaves, strict=True):
+            bins = columns[feature].T
+            expected += values[:, ((bins > threshold) | (bins == 0) & side) @ 2 ** np.arange(depth)]
+        np.testing.assert_array_equal(sums, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sorting_and_searching_equal_numpys(dtype):
+    rng = np.random.default_rng(0)
+    wild = [0.0, -0.0, np.inf, -np.inf, 1e-44, -1e38, 1e9 + 1, 1e9 + 2]
+    for pool in (
+        rng.normal(size=200),
+        rng.integers(-9, 99, 200),
+        np.append(wild, 1e9 + rng.random(99)),
+    ):
+        for rows in 5, 300, 70_000:
+            values = rng.choice(pool, rows).astype(dtype)
+            edges, _, _ = binning.learn_edges(values, None, 255)
+            bins, missing = np.empty((1, rows), np.uint8), np.zeros(1, np.uint8)
+            binning.find_bins(bins, values[:, None], padded(edges)[None], missing)
+            np.testing.assert_array_equal(bins[0], 1 + np.unique(values, return_inverse=True)[1])
 
 
 @pytest.mark.parametrize("method", ["auto", "newton", "gradient"])
@@ -96,7 +157,7 @@ def test_backends_grow_the_same_model(method):
 def test_float_sums_stay_precise_over_millions_of_rows(backend):
     rng = np.random.default_rng(0)
     values = rng.uniform(0.9, 1.1, (1, 3_000_001)).astype(np.float32)
-    leaf = rng.integers(2, size=values.size, dtype=np.uint8)
+    leaf = rng.integers(2, size=values.size, dtype=np.uint16)
     exact = np.bincount(leaf, values[0])
     by_leaf = jax.jit(backend.leaf_sums, static_argnums=2)(values, leaf, 2)
     np.testing.assert_allclose(by_leaf[0], exact, rtol=1e-5)
@@ -113,8 +174,10 @@ data = fb.prepare(X, y, loss)
 def noise(array):
     limits = np.iinfo(array.dtype)
     return rng.integers(limits.min, limits.max, array.shape, array.dtype)
-for _ in range(5):
-    model = fb.boost(data.replace(bins=jax.tree.map(noise, data.bins)), loss, n_trees=5, depth=3)
+def plausible(array):
+    return rng.integers(-3, 300 if array.ndim == 1 else 12, array.shape).astype(array.dtype)
+for fill in [noise, plausible] * 5:
+    model = fb.boost(data.replace(bins=jax.tree.map(fill, data.bins)), loss, n_trees=5, depth=3)
 wild = {name: noise(getattr(model.trees, name)) for name in ("feature", "threshold")}
 dataclasses.replace(model, trees=dataclasses.replace(model.trees, **wild)).predict(X)
 """
@@ -145,6 +208,21 @@ for _ in range(10):
 """
     digests = _run(script, CORES="one").stdout.split() + _run(script, CORES="all").stdout.split()
     assert len(digests) == 20 and len(set(digests)) == 1
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 features")
+def test_without_avx_512_and_without_a_writable_cache_the_model_is_the_same():
+    script = """
+import numpy as np, fsboost as fb
+X = np.random.default_rng(0).normal(size=(40_000, 20))
+model = fb.fit(X, np.sin(X[:, 0]) + X[:, 1] * X[:, 2], n_trees=5)
+print(model.trees.threshold.tolist(), model.predict(X)[::4000].round(4))
+"""
+    features = "+avx2,+fma,+bmi2,+popcnt" * ("+avx2" in llvm.get_host_cpu_features().flatten())
+    older = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
+    done = _run(script, **older, NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator")
+    assert done.stdout == _run(script).stdout
+    assert done.stderr.count("fsboost is compiling") == 1
 
 
 def test_fits_from_several_threads_agree():

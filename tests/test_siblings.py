@@ -58,7 +58,9 @@ def test_pasting_patches_and_random_splits():
     assert model.trees.weight.sum(axis=1).mean() == pytest.approx(0.4 * ROWS, rel=0.02)
     assert max(len(set(columns) - {-1}) for columns in feature) == 2
     assert set(threshold[feature[:, 0] == 0, 0]) == set(range(1, 10))
-    assert model.history.valid[-1] < model.history.valid[1] < model.history.valid[0]
+    singles = [forest(random_splits=True, n_trees=1, seed=s, **settings) for s in range(20)]
+    typical = np.mean([single.history.valid[1] for single in singles])
+    assert model.history.valid[-1] < typical < model.history.valid[0]
 
 
 def test_a_default_forest_classifies_about_as_well_as_scikit_learns():

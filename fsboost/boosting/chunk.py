@@ -19,6 +19,7 @@ from fsboost.trees.tree import Tree
 
 CHUNK_TREES = 256  # at most
 KEPT_PROGRAMS = 64  # each holds some megabytes of machine code
+OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits by itself
 
 
 class Watch(NamedTuple):
@@ -54,10 +55,7 @@ def chunk(
 ) -> tuple[State, Watch | None, Array, Log]:
     """Unlike a scan, this loop can end after any round, so early stopping wastes no tree."""
     train, valid, bins, scheme, settings = setup
-    train, valid = (
-        rows and rows._replace(objective=rows.objective.weighted(rows.objective.weight))
-        for rows in (train, valid)
-    )
+    train, valid = train.totalled(), valid and valid.totalled()
 
     def round_(state: State, watch: Watch | None) -> tuple[State, Watch | None, Log]:
         state, tree, notes = scheme.round(state, train.objective, bins, settings)
@@ -76,7 +74,9 @@ def chunk(
     def record(carry: tuple[State, Watch | None, Array, Log]) -> Any:
         state, watch, count, log = carry
         state, watch, entry = traced_once(state, watch)
-        put = functools.partial(jax.lax.dynamic_update_index_in_dim, index=count, axis=0, allow_negative_indices=False)
+        put = functools.partial(
+            jax.lax.dynamic_update_index_in_dim, index=count, axis=0, allow_negative_indices=False
+        )
         return state, watch, count + 1, jax.tree.map(put, log, entry)
 
     traced_once = jax.jit(round_)
@@ -101,15 +101,19 @@ def _updated(watch: Watch, position: Position, round_: Array) -> Watch:
 def compiled_for(function: Callable[..., Any], setup: Setup, *arguments: Any) -> Callable[..., Any]:
     """`chunk` or the like, ready to be called from any thread with arguments like these."""
     leaves, structure = jax.tree.flatten((setup, *arguments))
-    return _compiled(function, structure, tuple(map(jax.typeof, leaves)), setup.bins.columns.sharding)
+    return _compiled(
+        function, structure, tuple(map(jax.typeof, leaves)), setup.bins.columns.sharding
+    )
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def _compiled(function: Any, structure: Any, kinds: tuple[Any, ...], device: Any) -> Callable[..., Any]:
+def _compiled(
+    function: Any, structure: Any, kinds: tuple[Any, ...], device: Any
+) -> Callable[..., Any]:
     # JAX would keep every program of the function itself, but lets go of a partial's with it.
     lowered = jax.jit(functools.partial(function)).lower(*jax.tree.unflatten(structure, kinds))
     # XLA takes seconds to compile and ignores Ctrl-C, so wait for it from another thread.
     pool = ThreadPoolExecutor(1)
-    program = pool.submit(lowered.compile, {"xla_cpu_prefer_vector_width": 512})
+    program = pool.submit(lowered.compile, OPTIONS)
     pool.shutdown(wait=False)
     return program.result()

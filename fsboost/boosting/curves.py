@@ -24,6 +24,9 @@ class Monitor(NamedTuple):
     rows: Rows
     metrics: dict[str, Partial]  # frozen
 
+    def totalled(self) -> "Monitor":
+        return self._replace(objective=self.objective.weighted(self.objective.weight))
+
     def plus(self, boost: Array, tree: Tree) -> Array:
         return add_tree(boost, tree, self.rows, self.objective.kernels)
 

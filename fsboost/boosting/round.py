@@ -79,7 +79,9 @@ def regions(
     state: State, objective: Objective, bins: Bins, target: tuple[Array, Limits], settings: Settings
 ) -> Regions:
     given = settings.sampling, settings.constraints, bins, objective.loss.varying, state.round
-    return grow(objective.kernels, bins, *target, settings.depth, functools.partial(allowed, *given))
+    return grow(
+        objective.kernels, bins, *target, settings.depth, functools.partial(allowed, *given)
+    )
 
 
 def constrained(

@@ -88,7 +88,10 @@ def stage(
 
     state, old = first_state(origin, None), None if start is None else start.trees
     ours = Monitor(objective.around(origin.intercept), Rows(data.bins.columns, None), goal.metrics)
-    position, reading = _catch_up(ours, old)
+    position = origin.position
+    reading = Reading(*(np.asarray(part)[None] for part in position[2:]), {})  # type: ignore[call-arg, arg-type]
+    if old is not None or goal.metrics:
+        position, reading = _catch_up(ours, old)
     if old is not None and len(old.feature):
         round_, kappa = np.int32(len(old.feature)), np.asarray(old.kappa, float_type())[-1]
         state = replace(state, round=jax.device_put(round_), position=position, kappa=kappa)

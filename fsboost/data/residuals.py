@@ -36,7 +36,9 @@ def residuals_at(start: Baseline, objective: Objective, targets: Targets) -> Res
     rows, unit = len(targets.weight), slopes.unit[varying + kinked]  # the objective may be padded
     g, c = slopes.g[varying, :rows], slopes.c[varying + kinked, :rows]
     if kinked:
-        is_assumed, kappa = (part[varying + kinked, None] for part in (slopes.first_order, slopes.kappa))
+        is_assumed, kappa = (
+            part[varying + kinked, None] for part in (slopes.first_order, slopes.kappa)
+        )
         c = np.where(is_assumed, kappa * targets.weight.astype(c.dtype), c)
         around = objective.around(start.intercept)
         wide = np.asarray(_smoothed_gradient(around, start.position.boost, start.slopes, WIDE))

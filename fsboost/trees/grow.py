@@ -1,7 +1,7 @@
 """Chooses a tree's splits, level by level, from integer histograms."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +56,8 @@ def pairs_of(
     c_scale *= jnp.where(assumed, chosen(slopes.kappa), 1)
     channels = Channels(jnp.array(outputs, jnp.int32), g_scale, c_scale, assumed)
     if penalty.min_weight is not None:
-        channels = Channels(*map(jnp.append, channels, (np.int32(0), 0, w_scale, True)))
+        one_more: Any = np.int32(0), 0, w_scale, True
+        channels = Channels(*map(jnp.append, channels, one_more))
     return kernels.quantise(slopes.g, slopes.c, weight, channels)
 
 

@@ -31,8 +31,12 @@ def _chunks(setup: Setup, state: Any, watch: Any, lengths: Any) -> Any:
     """`chunk` for each candidate in turn. Their settings, states and lengths are stacked."""
 
     def one(own: Any) -> Any:
-        *carry, _, log = chunk(setup._replace(settings=own[0]), *own[1:], NEVER)  # type: ignore[arg-type, call-arg]
-        return *carry, log.valid
+        settings, state, watch, length = own
+        patience = jax.numpy.int32(NEVER)
+        state, watch, _, log = chunk(
+            setup._replace(settings=settings), state, watch, length, patience
+        )
+        return state, watch, log.valid
 
     return jax.lax.map(one, (setup.settings, state, watch, lengths))
 
@@ -45,7 +49,9 @@ class Lane:
         starts = []
         for plan in plans:
             own = plan.settings_on(stage)
-            starts.append((own, fresh_state(origin, plan.scheme, own, plan.given["optimizer"]), watch))
+            starts.append(
+                (own, fresh_state(origin, plan.scheme, own, plan.given["optimizer"]), watch)
+            )
         starts += starts[:1] * (heat_size(plans[0], stage) - len(plans))
         settings, self.state, self.watch = jax.tree.map(lambda *parts: np.array(parts), *starts)
         self.setup = Setup(stage.train, stage.valid, stage.data.bins, plans[0].scheme, settings)
@@ -59,7 +65,9 @@ class Lane:
         self.state, self.watch, log = self._chunks(self.setup, self.state, self.watch, lengths)
         self._logs.append((lengths, jax.tree.map(np.asarray, log)))
         for failed in np.flatnonzero(~np.asarray(self.state.sound)):
-            check_sound(jax.tree.map(lambda a, at=failed: a[at], self.state), self.setup.train.objective)
+            check_sound(
+                jax.tree.map(lambda a, at=failed: a[at], self.state), self.setup.train.objective
+            )
         self.pace.note(int(lengths.sum()), time.perf_counter() - began)
         return int(lengths.sum())
 

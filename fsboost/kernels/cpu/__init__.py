@@ -4,13 +4,14 @@ In memory its histograms lie column by column, each as an (L, C, bins) array, so
 table's are read in order. Kernels trust the shapes that are asserted here, and no array's contents.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import chex
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax import ShapeDtypeStruct as Buffer
+from jax import Array, ShapeDtypeStruct
 
 from fsboost.arrays import with_derivative_of
 from fsboost.kernels import xla
@@ -20,6 +21,8 @@ from fsboost.kernels.cpu.histograms import BLOCK_SLOTS, Way
 from fsboost.kernels.cpu.routing import CHUNK, SPARE_KEYS
 from fsboost.kernels.formulas import BINS
 from fsboost.kernels.interface import Allowed, Bins, Channels, Level, Limits, Moments
+
+Buffer: Any = ShapeDtypeStruct  # takes the place of an array that a kernel writes
 
 CACHED_SLOTS = 2200  # as many sums as the first-level cache holds beside the rows
 
@@ -75,7 +78,7 @@ def split(
         sums=_eight_bytes(workers, blocks if by_rows else 1, channels, summed * BLOCK_SLOTS),
         children=_eight_bytes(workers, is_last * leaves * channels * BINS),
     )
-    table = level.Table(bins.columns, bins.blocks, bins.members, bins.starts, pairs, way)
+    table = level.Table._make([bins.columns, bins.blocks, bins.members, bins.starts, pairs, way])
     kept, choice, _ = run(
         level.split_level,
         [table, parents, asked, _rules(bins, channels, limits, allowed)],
@@ -106,10 +109,10 @@ def _rules(bins: Bins, channels: int, limits: Limits, allowed: Allowed) -> scori
     chex.assert_shape(limits, (set(range(1, channels + 1)),))
     columns = {0, len(bins.columns)}
     chex.assert_shape(allowed, [(columns,), allowed.first.shape, (columns, len(limits.unit))])
-    return scoring.Rules(jnp.stack(limits, axis=1), *allowed)
+    return scoring.Rules._make([jnp.stack(limits, axis=1), *allowed])
 
 
-def _choice(bins: Bins, asked: Array, workers: int) -> scoring.Choice:
+def _choice(bins: Bins, asked: Any, workers: int) -> scoring.Choice:
     return scoring.Choice(
         splits=Buffer((len(asked) + 1, 3), jnp.int32),
         gain=Buffer((1,), jnp.float32),
@@ -122,7 +125,9 @@ def _choice(bins: Bins, asked: Array, workers: int) -> scoring.Choice:
 def assign(columns: Array, splits: Array) -> Array:
     chex.assert_shape(splits, (None, 3))
     rows = columns.shape[1]
-    return _by_chunks(routing.assign, [columns, splits], Buffer((rows,), jnp.uint16), rows, rows // 2)
+    return _by_chunks(
+        routing.assign, [columns, splits], Buffer((rows,), jnp.uint16), rows, rows // 2
+    )
 
 
 def add_leaves(scores: Array, leaves: Array, leaf: Array) -> Array:
@@ -133,15 +138,14 @@ def add_leaves(scores: Array, leaves: Array, leaf: Array) -> Array:
 
 
 def _summed(
-    kernel: Any, inputs: list[Any], sizes: list[int], work: int, *scratch: int, partial: int = 0
-) -> list[Array]:
-    """Run one of `sums`' kernels, for flat results of these sizes."""
-    chunks, dtype = _chunks(inputs[0].shape[-1]), inputs[0].dtype
+    kernel: Any, inputs: list[Any], shape: Sequence[int], work: int, *scratch: int
+) -> Array:
+    """Run one of the kernels in `sums`, which see their result as flat."""
+    chunks, size = _chunks(inputs[0].shape[-1]), math.prod(shape)
     workers = threads_for(work, chunks)
-    spare = [_eight_bytes(chunks, partial or sum(sizes))]
-    spare += [_eight_bytes(workers, *scratch)] if scratch else []
-    results = [Buffer((size,), dtype) for size in sizes]
-    return run(kernel, inputs, results + spare, [chunks, 1], workers)[: len(sizes)]
+    outputs = [Buffer((size,), inputs[0].dtype), _eight_bytes(chunks, size)]
+    outputs += [_eight_bytes(workers, *scratch)] if scratch else []
+    return run(kernel, inputs, outputs, [chunks, 1], workers)[0].reshape(shape)
 
 
 def _replicated(n_leaves: int) -> int:
@@ -150,10 +154,8 @@ def _replicated(n_leaves: int) -> int:
 
 def leaf_sums(values: Array, leaf: Array, n_leaves: int) -> Array:
     chex.assert_shape(values, (..., len(leaf)))
-    series = values.reshape(-1, len(leaf))
-    sizes, work = [len(series) * n_leaves], 2 * values.size
-    (flat,) = _summed(sums.leaf_sums, [series, leaf], sizes, work, _replicated(n_leaves))
-    result = flat.reshape(*values.shape[:-1], n_leaves)
+    inputs, shape = [values.reshape(-1, len(leaf)), leaf], (*values.shape[:-1], n_leaves)
+    result = _summed(sums.leaf_sums, inputs, shape, 2 * values.size, _replicated(n_leaves))
     return with_derivative_of(xla.leaf_sums(values, leaf, n_leaves), result)
 
 
@@ -161,26 +163,25 @@ def slope_sums(
     g: Array, c: Array, weight: Array, leaf: Array, n_leaves: int
 ) -> tuple[Array, Array, Array]:
     chex.assert_shape([g, c, weight], [(len(g), len(leaf)), g.shape, leaf.shape])
-    size, scratch = n_leaves * len(g), (_replicated(n_leaves), 4)
-    inputs, sizes = [g, c, weight, leaf], [size, size, n_leaves]
-    flat = _summed(sums.slope_sums, inputs, sizes, 3 * g.size, *scratch, partial=3 * size)
-    result: Any = tuple(part.reshape(n_leaves, -1) for part in flat)
+    inputs, shape = [g, c, weight, leaf], (3, n_leaves, len(g))
+    by_leaf = _summed(sums.slope_sums, inputs, shape, 3 * g.size, _replicated(n_leaves), 4)
+    result = by_leaf[0], by_leaf[1], by_leaf[2, :, :1]
     return with_derivative_of(xla.slope_sums(g, c, weight, leaf, n_leaves), result)
 
 
 def total(values: Array) -> Array:
-    series, nothing = values.reshape(-1, values.shape[-1]), np.zeros(0, values.dtype)
-    (result,) = _summed(sums.total, [series, nothing], [len(series)], values.size // 2)
-    return with_derivative_of(xla.total(values), result.reshape(values.shape[:-1]))
+    inputs = [values.reshape(-1, values.shape[-1]), np.zeros(0, values.dtype)]
+    result = _summed(sums.total, inputs, values.shape[:-1], values.size // 2)
+    return with_derivative_of(xla.total(values), result)
 
 
 def total_and_change(values: Array, before: Array) -> Array:
     chex.assert_shape([values, before], (len(values),))
-    (result,) = _summed(sums.total, [values[None], before], [2], values.size)
+    result = _summed(sums.total, [values[None], before], [2], values.size)
     return with_derivative_of(xla.total_and_change(values, before), result)
 
 
 def moments(g: Array, c: Array, weight: Array) -> Moments:
     chex.assert_shape([g, c], (len(g), len(weight)))
-    (flat,) = _summed(sums.moments, [g, c, weight], [len(Moments._fields) * len(g)], 2 * g.size)
-    return with_derivative_of(xla.moments(g, c, weight), Moments(*flat.reshape(-1, len(g))))
+    result = _summed(sums.moments, [g, c, weight], (len(Moments._fields), len(g)), 2 * g.size)
+    return with_derivative_of(xla.moments(g, c, weight), Moments(*result))

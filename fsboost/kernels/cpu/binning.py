@@ -17,7 +17,9 @@ FEW_ROWS = 32  # do not repay the vector search's tables
 DIGIT_BITS = 11  # at most, in a pass of the sort
 
 
-def learn_edges(values: NDArray, weight: NDArray | None, max_bins: int) -> tuple[NDArray, int, bool]:
+def learn_edges(
+    values: NDArray, weight: NDArray | None, max_bins: int
+) -> tuple[NDArray, int, bool]:
     """The edges, the weighted median's bin from 0, and whether a row with weight is NaN.
 
     Each value has a bin of its own if they fit. Otherwise bins are of equal weight.
@@ -33,7 +35,12 @@ def learn_edges(values: NDArray, weight: NDArray | None, max_bins: int) -> tuple
 
 @functools.cache
 def _edges_kernel(dtype: np.dtype) -> Any:
-    scratch = writes(f"u{dtype.itemsize}", 2), writes(float, 2), writes(np.uint64, 1), writes(dtype, 2)
+    scratch = (
+        writes(f"u{dtype.itemsize}", 2),
+        writes(float, 2),
+        writes(np.uint64, 1),
+        writes(dtype, 2),
+    )
     return compile_for(_learn, writes(float, 1), *scratch, reads(dtype, 1), reads(float, 1))
 
 
@@ -76,7 +83,7 @@ def _sort(keys: NDArray, masses: NDArray, size: int, counts: NDArray) -> int:
     for i in range(size):
         varying |= source[i] ^ first
         source[i] ^= word(word(0) - word(source[i] >> top)) | sign  # in the order of the floats
-    low, high, widest = 0, np.int64(top) + 1, 4
+    low, high, widest = 0, 8 * keys.itemsize, 4
     while low < high and not varying >> word(low) & word(1):
         low += 1
     while high > low and not varying >> word(high - 1) & word(1):
@@ -87,7 +94,11 @@ def _sort(keys: NDArray, masses: NDArray, size: int, counts: NDArray) -> int:
     width = -((low - high) // max(passes, 1))
     for turn in range(passes):
         source, target = keys[turn % 2][:size], keys[1 - turn % 2]
-        shift, mask, place = np.uint64(low + turn * width), np.uint64((1 << width) - 1), np.uint64(0)
+        shift, mask, place = (
+            np.uint64(low + turn * width),
+            np.uint64((1 << width) - 1),
+            np.uint64(0),
+        )
         for digit in range(1 << width):
             counts[digit] = 0
         for i in range(size):
@@ -112,7 +123,11 @@ def _edges(values: NDArray, masses: NDArray, edges: NDArray, weights: NDArray) -
     size, mass, total, heaviest, previous = np.uint64(0), 0.0, 0.0, 0.0, np.nan
     for i in range(values.size):
         is_new, weight = values[i] != previous, weights[i] if weights.size else 1.0
-        previous, size, mass = values[i], size + np.uint64(is_new), weight + (0.0 if is_new else mass)
+        previous, size, mass = (
+            values[i],
+            size + np.uint64(is_new),
+            weight + (0.0 if is_new else mass),
+        )
         values[size - np.uint64(1)], masses[size - np.uint64(1)] = previous, mass
         total, heaviest = total + weight, max(heaviest, mass)
     masses = masses[:size]
@@ -133,7 +148,9 @@ def _edges(values: NDArray, masses: NDArray, edges: NDArray, weights: NDArray) -
 
 
 @inlined
-def _cap_and_width(masses: NDArray, total: float, heaviest: float, bins: int) -> tuple[float, float]:
+def _cap_and_width(
+    masses: NDArray, total: float, heaviest: float, bins: int
+) -> tuple[float, float]:
     """A value counts for at most two bins' worth: enough to get a bin to itself, and no more.
 
     So a column of mostly zeros still spreads its other values over all the other bins.
@@ -185,7 +202,7 @@ def _bins(
     start: int,
     stop: int,
 ) -> None:
-    """Search in float32. Rounding keeps order, so only a value that ties with an edge is in doubt."""
+    """Search in float32. Rounding keeps order, so only a tie with an edge is in doubt."""
     rounded, is_many = scratch[len(edges)], stop - start > FEW_ROWS
     for column in range(len(edges) * is_many):
         for level in range(8):
@@ -198,7 +215,9 @@ def _bins(
             for i in range(source.size):
                 rounded[i] = source[i]
             for i in range(0, source.size, STRIP):
-                if is_many and _search(load(rounded, i, STRIP), scratch[column], missing[column], target, i):
+                if is_many and _search(
+                    load(rounded, i, STRIP), scratch[column], missing[column], target, i
+                ):
                     continue
                 for row in range(i, min(i + STRIP, source.size)):
                     value, below = source[row], 0

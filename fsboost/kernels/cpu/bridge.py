@@ -20,7 +20,7 @@ from jax import ShapeDtypeStruct
 from numpy.typing import NDArray
 
 from fsboost.kernels.cpu import abi
-from fsboost.kernels.cpu.caching import renamed, stamp
+from fsboost.kernels.cpu.caching import load_or_compile, renamed, stamp
 from fsboost.kernels.cpu.intrinsics import (
     OPTIONS,
     address_of,
@@ -136,7 +136,8 @@ def _publish(name: str, template: Callable[..., int], **constants: Any) -> str:
     if llvm.address_of_symbol(name) is None:
         function = renamed(template, name, **constants)
         signature = numba.int64(*[numba.int64] * template.__code__.co_argcount)
-        llvm.add_symbol(name, numba.cfunc(signature, cache=True, **OPTIONS)(function).address)
+        compiler = functools.partial(numba.cfunc, signature, **OPTIONS)
+        llvm.add_symbol(name, load_or_compile(compiler, function).address)
     return name
 
 

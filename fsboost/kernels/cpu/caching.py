@@ -6,12 +6,14 @@ So each cached function is named after a digest of all the kernels' source.
 
 import functools
 import hashlib
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numba
+from numba.core import event
 
 
 @functools.cache
@@ -27,3 +29,26 @@ def renamed(function: Callable[..., Any], name: str, **constants: Any) -> Functi
     copy = FunctionType(function.__code__, function.__globals__ | constants, name)
     copy.__qualname__ = name
     return copy
+
+
+class _Notice(event.Listener):
+    """Says, once, why the first call is slow."""
+
+    is_given = False
+
+    def on_start(self, _: Any) -> None:
+        if not _Notice.is_given:
+            print("fsboost is compiling CPU kernels, which it then keeps on disk.", file=sys.stderr)
+        _Notice.is_given = True
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+def load_or_compile(compiler: Callable[..., Any], function: FunctionType) -> Any:
+    """Numba keeps the result beside the source, or in the user's cache, or else nowhere."""
+    with event.install_listener("numba:compile", _Notice()):
+        try:
+            return compiler(cache=True)(function)
+        except RuntimeError:  # no folder is writable
+            return compiler(cache=False)(function)

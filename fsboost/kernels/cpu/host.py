@@ -1,5 +1,6 @@
 """Runs kernels that Python calls on NumPy arrays, so that no new shape waits for a compilation."""
 
+import functools
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fsboost.kernels.cpu.bridge import THREADS
-from fsboost.kernels.cpu.caching import renamed, stamp
+from fsboost.kernels.cpu.caching import load_or_compile, renamed, stamp
 from fsboost.kernels.cpu.intrinsics import OPTIONS
 
 T = TypeVar("T")
@@ -46,5 +47,5 @@ def writes(dtype: DTypeLike, rank: int) -> Any:
 
 def compile_for(function: Callable[..., Any], *kinds: Any) -> Any:
     """One stated signature serves read-only and writable arrays alike."""
-    copy = renamed(function, f"{function.__name__}_{stamp(repr(kinds))}")
-    return numba.njit(kinds, cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(copy)
+    compiler = functools.partial(numba.njit, kinds, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
+    return load_or_compile(compiler, renamed(function, f"{function.__name__}_{stamp(repr(kinds))}"))

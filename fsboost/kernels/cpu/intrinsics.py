@@ -62,7 +62,10 @@ def flat(_: Any, array: Any) -> Any:
     kind = array.copy(ndim=1)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        whole, view = context.make_array(array)(context, builder, args[0]), context.make_array(kind)(context, builder)
+        whole, view = (
+            context.make_array(array)(context, builder, args[0]),
+            context.make_array(kind)(context, builder),
+        )
         sizes = {"shape": [whole.nitems], "strides": [whole.itemsize], "itemsize": whole.itemsize}
         context.populate_array(view, data=whole.data, meminfo=None, **sizes)
         return view._getvalue()

@@ -65,10 +65,13 @@ def _fill(
         rows = slice(first, min(first + PIECE, stop))
         for block in range(len(words)):
             own = words[block][rows]
-            for lane in range(8):
+            for lane in range(members.shape[1]):  # a literal would unroll, for seconds
                 unit = np.uint64(1 << 8 * lane)
-                for member in range(MEMBERS - 1, -1, -1):
-                    column, lowest = members[block, lane, member, 0], members[block, lane, member, 1]
+                for member in range(members.shape[2] - 1, -1, -1):
+                    column, lowest = (
+                        members[block, lane, member, 0],
+                        members[block, lane, member, 1],
+                    )
                     if column >= 0:
                         bins = columns[column][rows]
                         for i in range(own.size):

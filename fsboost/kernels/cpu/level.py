@@ -9,11 +9,19 @@ from its first row to its columns' scores, so that its sums never leave the cach
 
 from typing import NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from fsboost.kernels.cpu.bridge import Pairs, Task, Words
-from fsboost.kernels.cpu.histograms import BLOCK_SLOTS, STRIDE, Way, add_all, add_listed, fetch, pick, unfold
+from fsboost.kernels.cpu.histograms import (
+    BLOCK_SLOTS,
+    STRIDE,
+    Way,
+    add_all,
+    add_listed,
+    fetch,
+    pick,
+    unfold,
+)
 from fsboost.kernels.cpu.intrinsics import compiled, flat, inlined
 from fsboost.kernels.cpu.routing import (
     SIDES,
@@ -142,7 +150,11 @@ def _add(
     sums: Pairs, table: Table, block: int, chunk: int, scratch: Scratch, own: int, level: int
 ) -> None:
     """Add one block of a chunk: at the root all its rows, else those in list `own`."""
-    width, words, way = 0, table.blocks[block][chunk_of(chunk)], Way(table.way[0], table.way[1], table.way[2])
+    width, words, way = (
+        0,
+        table.blocks[block][chunk_of(chunk)],
+        Way(table.way[0], table.way[1], table.way[2]),
+    )
     for lane in range(8):
         width += table.members[block, lane, 0, 0] >= 0
     for channel in range(len(sums)):
@@ -151,7 +163,9 @@ def _add(
             add_all(sums[channel], words, pairs, width)
         else:
             pairs = scratch.picked[own, channel] if way.picks else pairs
-            add_listed(sums[channel], words, pairs, width, scratch.keys[own], scratch.counts[own], way)
+            add_listed(
+                sums[channel], words, pairs, width, scratch.keys[own], scratch.counts[own], way
+            )
 
 
 @inlined

@@ -89,7 +89,13 @@ def lighter_sides(columns: NDArray, splits: NDArray, scratch: NDArray) -> int:
 
 @compiled
 def list_rows(
-    chunk: int, columns: NDArray, splits: NDArray, sides: int, bits: int, keys: NDArray, spare: NDArray
+    chunk: int,
+    columns: NDArray,
+    splits: NDArray,
+    sides: int,
+    bits: int,
+    keys: NDArray,
+    spare: NDArray,
 ) -> int:
     """List a chunk's rows in the lighter children, as `parent << 16 | row`. Return their number.
 

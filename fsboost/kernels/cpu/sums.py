@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsboost.kernels.cpu.bridge import Doubles, Task
-from fsboost.kernels.cpu.intrinsics import OPTIONS, compiled, inlined
+from fsboost.kernels.cpu.intrinsics import OPTIONS, compiled
 from fsboost.kernels.cpu.routing import CHUNK, chunk_of
 from fsboost.kernels.cpu.vectors import add_four
 from fsboost.kernels.formulas import moment_terms
@@ -19,13 +19,13 @@ SHORT = 1024  # rows that float32 vector lanes sum to within a few roundings
 reordered = numba.njit(fastmath={"reassoc"}, **OPTIONS)  # lets a sum use vector lanes
 
 
-@inlined
-def _merge(partial: Doubles, first: int, step: int, sums: NDArray) -> None:
-    """Sum the chunks' results, from `partial[:, first]` on."""
+@compiled
+def _merge(partial: Doubles, sums: NDArray) -> None:
+    """Sum the chunks' results."""
     for i in range(sums.size):
         running = 0.0
         for chunk in range(len(partial)):
-            running += partial[chunk, first + i * step]
+            running += partial[chunk, i]
         sums[i] = running
 
 
@@ -35,12 +35,15 @@ def leaf_sums(
 ) -> None:
     """`sums` is flat, and `scratch` has a power of 2 of replicas for each worker."""
     if task.stage:
-        _merge(partial, 0, 1, sums)
+        _merge(partial, sums)
         return
     at, own, n_leaves = leaf[chunk_of(task.number)], scratch[task.worker], sums.size // len(values)
     replicas, last = np.uint64(own.size // n_leaves), np.uint64(own.size - 1)
     for series in range(len(values)):
-        terms, result = values[series][chunk_of(task.number)], partial[task.number][series * n_leaves :]
+        terms, result = (
+            values[series][chunk_of(task.number)],
+            partial[task.number][series * n_leaves :],
+        )
         for j in range(own.size):
             own[j] = 0
         for i in range(at.size):
@@ -58,39 +61,36 @@ def slope_sums(
     c: NDArray,
     weight: NDArray,
     leaf: NDArray,
-    g_sums: NDArray,
-    c_sums: NDArray,
-    weight_sums: NDArray,
+    sums: NDArray,
     partial: Doubles,
     scratch: Doubles,
 ) -> None:
-    """The sums are flat. `partial` has three for each leaf and output."""
-    outputs, rows, own = len(g), chunk_of(task.number), scratch[task.worker]
+    """`sums` is a flat (3, L, K)."""
     if task.stage:
-        _merge(partial, 0, 3, g_sums)
-        _merge(partial, 1, 3, c_sums)
-        _merge(partial, 2, 3 * outputs, weight_sums)
+        _merge(partial, sums)
         return
-    at, weights, replicas = leaf[rows], weight[rows], len(own) // weight_sums.size
+    outputs, rows, own = len(g), chunk_of(task.number), scratch[task.worker]
+    n_leaves = sums.size // (3 * outputs)
+    at, weights, replicas = leaf[rows], weight[rows], len(own) // n_leaves
     for k in range(outputs):
         gs, cs = g[k][rows], c[k][rows]
         for j in range(len(own)):
             own[j, 0] = own[j, 1] = own[j, 2] = own[j, 3] = 0
         for i in range(at.size):
             add_four(own, at[i] * replicas + (i & (replicas - 1)), (gs[i], cs[i], weights[i]))
-        for j in range(weight_sums.size):
+        for j in range(n_leaves):
             for field in range(3):
                 running = 0.0
                 for replica in range(replicas):
                     running += own[j * replicas + replica, field]
-                partial[task.number, 3 * (j * outputs + k) + field] = running
+                partial[task.number, (field * n_leaves + j) * outputs + k] = running
 
 
 @reordered
 def total(task: Task, values: NDArray, before: NDArray, sums: NDArray, partial: Doubles) -> None:
     """Each series' total, or unless `before` is empty the total and the change of one."""
     if task.stage:
-        _merge(partial, 0, 1, sums)
+        _merge(partial, sums)
         return
     for series in range(sums.size):
         terms, running = values[series % len(values)][chunk_of(task.number)], 0.0
@@ -109,7 +109,7 @@ def moments(
     task: Task, g: NDArray, c: NDArray, weight: NDArray, sums: NDArray, partial: Doubles
 ) -> None:
     if task.stage:
-        _merge(partial, 0, 1, sums)
+        _merge(partial, sums)
         return
     start, zero, own = task.number * CHUNK, g.dtype.type(0), partial[task.number]
     for i in range(own.size):

@@ -252,7 +252,10 @@ def take(_: Any, table: Any, index: Any) -> Any:
         if not _has(context, "avx512f"):
             return _gathered(builder, items.data, places)
         result = _variable(builder, context.get_value_type(kind))
-        with builder.if_else(builder.icmp_unsigned("<=", size, I64(MOST_PERMUTED))) as (short, long):
+        with builder.if_else(builder.icmp_unsigned("<=", size, I64(MOST_PERMUTED))) as (
+            short,
+            long,
+        ):
             with short:
                 _permute(builder, items.data, size, places, kind, result)
             with long:
@@ -274,7 +277,9 @@ def _gathered(builder: Any, data: Any, places: Any) -> Any:
         for lane in range(8):
             at = builder.add(builder.mul(loop.index, I64(8)), I64(lane))
             place = builder.zext(builder.load(builder.gep(indices, [at])), I64)
-            piece = builder.insert_element(piece, builder.load(builder.gep(data, [place])), I32(lane))
+            piece = builder.insert_element(
+                piece, builder.load(builder.gep(data, [place])), I32(lane)
+            )
         target = builder.gep(builder.bitcast(values, piece.type.as_pointer()), [loop.index])
         builder.store(piece, target)
     return builder.load(values)
@@ -305,7 +310,10 @@ def _permute(builder: Any, data: Any, size: Any, places: Any, kind: Vector, resu
             builder.store(found(low, low), result)
         with fully:
             builder.store(found(*registers(I64(0))), result)
-            with cgutils.for_range_slice(builder, I64(2 * lanes), size, I64(2 * lanes)) as (first, _):
+            with cgutils.for_range_slice(builder, I64(2 * lanes), size, I64(2 * lanes)) as (
+                first,
+                _,
+            ):
                 bound = _repeated(builder, builder.trunc(first, integer), kind.lanes)
                 is_later = builder.icmp_unsigned(">=", wide, bound)
                 later = builder.select(is_later, found(*registers(first)), builder.load(result))
@@ -336,7 +344,10 @@ def append(_: Any, array: Any, count: Any, vector: Any, mask: Any) -> Any:
                 order = builder.gep(builder.bitcast(orders, keys.type.as_pointer()), [chosen])
                 name, how = "llvm.x86.avx2.permd", [builder.load(order, align=1)]
             else:
-                name, how = "llvm.experimental.vector.compress.v16i32", [kept, keys.type(ir.Undefined)]
+                name, how = (
+                    "llvm.experimental.vector.compress.v16i32",
+                    [kept, keys.type(ir.Undefined)],
+                )
             target = builder.gep(items.data, [_call(builder, "llvm.umin.i64", I64, count, last)])
             packed = _call(builder, name, keys.type, keys, *how)
             builder.store(packed, builder.bitcast(target, keys.type.as_pointer()), align=1)
