@@ -277,7 +277,7 @@ def test_structs_match_the_installed_header(name):
         getattr(abi, name),
         _c_struct(f"XLA_FFI_{name}", re.sub("//.*", "", abi.header())),
     )
-    for field in set(ours.names) - {"unused"}:
+    for field in set(ours.names) - {"unused", "unused_too"}:
         (own_type, own_offset), (c_type, c_offset) = ours.fields[field], theirs.fields[field]
         assert (own_offset, own_type.itemsize) == (c_offset, c_type.itemsize), field
 

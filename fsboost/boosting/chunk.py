@@ -100,6 +100,8 @@ def _updated(watch: Watch, position: Position, round_: Array) -> Watch:
 
 def compiled_for(function: Callable[..., Any], setup: Setup, *arguments: Any) -> Callable[..., Any]:
     """`chunk` or the like, ready to be called from any thread with arguments like these."""
+    if setup.train.objective.fleet.mesh is not None:  # `jit` follows the arguments' shardings
+        return jax.jit(function, compiler_options=OPTIONS)
     leaves, structure = jax.tree.flatten((setup, *arguments))
     return _compiled(
         function, structure, tuple(map(jax.typeof, leaves)), setup.bins.columns.sharding

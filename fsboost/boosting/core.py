@@ -138,10 +138,10 @@ def check_sound(state: State, objective: Objective) -> None:
             f"loss was no longer finite after {state.round} trees: the steps overshot. Use the "
             "default method='auto', which guards them, or set max_step or a larger l2."
         )
-    gradient = objective.around(state.intercept).gradient(state.position.boost)
+    gradient = jax.jit(Objective.gradient)(objective.around(state.intercept), state.position.boost)
     problem = f"The gradient of loss was no longer finite after {state.round} trees"
     remedy = "Look for a log, root or division of 0, or an overflow, in the loss."
-    refuse_rows(~np.isfinite(gradient).all(axis=0), f"{problem},", remedy)
+    refuse_rows(~np.isfinite(objective.fleet.own(gradient)).all(axis=0), f"{problem},", remedy)
     raise ValueError(f"{problem}. {remedy}")
 
 

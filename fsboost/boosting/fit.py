@@ -4,12 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from fsboost.boosting.holdout import read_valid, split_rows
-from fsboost.boosting.job import Plan, read_goal, read_plan
+import numpy as np
+
+from fsboost.boosting.holdout import LEAST_ROWS, read_valid, split_rows
+from fsboost.boosting.job import Plan, check_alike, read_goal, read_plan
+from fsboost.boosting.run import Run
 from fsboost.boosting.settings import FIT_DEFAULTS, with_defaults
 from fsboost.boosting.stage import Goal, Part, stage
 from fsboost.checks import seed_of
 from fsboost.data.table import read_table
+from fsboost.fleet import Fleet
 from fsboost.losses.glm import SQUARED_ERROR
 from fsboost.losses.loss import Loss, as_loss
 from fsboost.model.ensemble import Ensemble
@@ -29,6 +33,7 @@ def fit(
     start: Ensemble | None = None,
     metrics: Mapping[str, Callable[[Any, Any], Any]] | None = None,
     progress: bool | None = None,
+    mesh: Any = None,
     **settings: Any,
 ) -> Ensemble:
     """Boost oblivious trees on any differentiable loss.
@@ -43,46 +48,61 @@ def fit(
         start: An ensemble to grow further, with its own bins and codes.
         metrics: Functions of (f, y) whose weighted means go into `history.metrics`.
         progress: Whether to show a bar; by default only on long fits that someone can see.
+        mesh: A `jax.sharding.Mesh` whose devices share the rows. Under `jax.distributed`, every
+            process calls `fit` alike, with its own rows.
         **settings: n_trees, patience, learning_rate, depth, method, l2, l1, min_gain,
             min_leaf_curvature, min_leaf_weight, max_step, subsample, colsample, colsample_level,
             dropout, monotone, interactions, optimizer, max_bins, categorical, intercept, seed
             and backend. docs/fitting.md describes them.
     """
-    loss = as_loss(loss)
-    if start is not None:
-        settings = _resuming(start, loss, offset, settings)
-    given = with_defaults(settings, FIT_DEFAULTS)
-    if start is not None and given["n_trees"] is None and valid is None:
-        raise ValueError(
-            "start may have seen any row that early stopping would hold out. Pass n_trees, or "
-            "valid with rows that it has not seen."
-        )
-    goal, train = read_goal(read_table(X), y, loss, weight, offset, metrics)
-    plan = read_plan(given, loss, train.size)
-    if valid is None and given["n_trees"] is None:
-        return _fit_twice(goal, plan, train, progress)
-    held_out = None if valid is None else Part.of(*read_valid(valid, loss, train.targets))
-    run = plan.run_on(stage(goal, given, train, held_out, start))
-    model = run.grow(plan.n_trees, plan.patience, progress)
+    fleet = Fleet.of(mesh)
+    with fleet.together():
+        loss = as_loss(loss)
+        settings = settings if start is None else _resuming(start, loss, offset, valid, settings)
+        given = with_defaults(settings, FIT_DEFAULTS)
+        goal, train = read_goal(read_table(X), y, loss, weight, offset, metrics)
+        held_out = None if valid is None else Part.of(*read_valid(valid, loss, train.targets))
+        check_alike(fleet, goal, given, train, held_out, start)
+        goal = goal._replace(fleet=fleet)
+        if held_out is None and given["n_trees"] is None:
+            return _fit_twice(goal, given, train, progress)
+        plan, run = _prepared(goal, given, train, held_out, start)
+        model = run.grow(plan.n_trees, plan.patience, progress)
     return model if start is None else replace(model, link=model.link or start.link)
 
 
-def _fit_twice(goal: Goal, plan: Plan, rows: Part, progress: bool | None) -> Ensemble:
+def _prepared(
+    goal: Goal,
+    given: Mapping[str, Any],
+    train: Part,
+    valid: Part | None,
+    start: Ensemble | None = None,
+) -> tuple[Plan, Run]:
+    train, valid = train.shared(goal.fleet), valid and valid.shared(goal.fleet)
+    plan = read_plan(given, goal.loss, sum(goal.fleet.gather(train.size)))
+    return plan, plan.run_on(stage(goal, given, train, valid, start))
+
+
+def _fit_twice(goal: Goal, given: Mapping[str, Any], rows: Part, progress: bool | None) -> Ensemble:
     """Find the number of trees on some of the rows, then fit that many on all."""
-    split = split_rows(rows.targets, seed_of(plan.given["seed"]))
-    if split is None:
-        run = plan.run_on(stage(goal, plan.given, rows, None))
-        return run.grow(SMALL_TABLE_TREES, None, progress)
-    share_program = rows.size * len(rows.table.names) < CELLS_WORTH_COMPILING
-    kept, held = rows.take(split[0], rows.table.n_rows * share_program), rows.take(split[1])
+    if sum(goal.fleet.gather(np.count_nonzero(rows.targets.weight))) < LEAST_ROWS:
+        return _prepared(goal, given, rows, None)[1].grow(SMALL_TABLE_TREES, None, progress)
+    training, holding = split_rows(rows.targets, seed_of(given["seed"]))
+    is_small = goal.fleet.mesh is None and rows.size * len(rows.table.names) < CELLS_WORTH_COMPILING
+    kept, held = rows.take(training, rows.table.n_rows * is_small), rows.take(holding)
+    if not len(holding):  # a process with only a few of the rows lends one, without its weight
+        held = rows.take(training[:1])
+        held.targets.weight[:] = 0
     # All rows go first, so that an error counts rows as the user does.
-    final = stage(goal, plan.given, rows, held if share_program else None)
-    first = read_plan(plan.given, goal.loss, kept.size).run_on(stage(goal, plan.given, kept, held))
+    _, final = _prepared(goal, given, rows, held if is_small else None)
+    plan, first = _prepared(goal, given, kept, held)
     trial = first.grow(plan.n_trees, plan.patience, progress)
-    return replace(plan.run_on(final).grow(trial.n_trees, None, progress), history=trial.history)
+    return replace(final.grow(trial.n_trees, None, progress), history=trial.history)
 
 
-def _resuming(start: Any, loss: Loss, offset: Any, settings: dict[str, Any]) -> dict[str, Any]:
+def _resuming(
+    start: Any, loss: Loss, offset: Any, valid: Any, settings: dict[str, Any]
+) -> dict[str, Any]:
     """Check that `start` can go on with this loss, and return the settings to do so."""
     if not isinstance(start, Ensemble):
         raise TypeError(f"start must be an Ensemble, not {type(start).__name__}.")
@@ -104,4 +124,9 @@ def _resuming(start: Any, loss: Loss, offset: Any, settings: dict[str, Any]) -> 
         raise ValueError("start cannot be used with dropout, or be a forest. Fit from the start.")
     if start.needs_offset and offset is None:
         raise ValueError("start was fitted with an offset, so pass offset= here too.")
+    if settings.get("n_trees") is None and valid is None:
+        raise ValueError(
+            "start may have seen any row that early stopping would hold out. Pass n_trees, or "
+            "valid with rows that it has not seen."
+        )
     return {"depth": start.trees.feature.shape[1], **settings, "intercept": start.intercept}

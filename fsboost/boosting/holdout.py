@@ -49,11 +49,9 @@ def read_valid(valid: Any, loss: Loss, train: Targets) -> tuple[Table, Targets]:
         return table, conformed(read_targets(table, loss, y, weight, offset), train)
 
 
-def split_rows(targets: Targets, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]] | None:
-    """Rows to train on and rows to hold out, or None if there are too few."""
+def split_rows(targets: Targets, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Rows to train on and rows to hold out."""
     counted = np.flatnonzero(targets.weight)
-    if len(counted) < LEAST_ROWS:
-        return None
     order = np.random.default_rng([seed, 1]).permutation(counted)
     if isinstance(targets.y, np.ndarray) and targets.y.ndim == 1:
         y = targets.y[order]

@@ -1,8 +1,10 @@
 """The arguments that `fit` and its siblings share, read and checked."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
+import jax
 from jax.tree_util import Partial
 
 from fsboost.boosting.constraints import check_start
@@ -14,6 +16,7 @@ from fsboost.boosting.stage import Goal, Part, Stage
 from fsboost.checks import integer
 from fsboost.data.table import Table
 from fsboost.data.targets import Targets, freeze_for, read_targets
+from fsboost.fleet import Fleet
 from fsboost.losses.loss import Loss
 
 MOST_TREES = 10_000  # where early stopping chooses the number
@@ -38,6 +41,25 @@ def _frozen(metrics: Any, loss: Loss, targets: Targets) -> dict[str, Partial]:
         )
         for name, metric in metrics.items()
     }
+
+
+def check_alike(
+    fleet: Fleet, goal: Goal, given: Mapping[str, Any], train: Part, valid: Part | None, start: Any
+) -> None:
+    """Processes that ran different programs would wait for each other for ever."""
+    if not fleet.has_peers:
+        return
+    own: dict[str, Any] = {
+        name: value for name, value in given.items() if isinstance(value, Real | str | dict | None)
+    }
+    own |= {"loss": goal.loss_name, "metrics": list(goal.metrics), "X's columns": train.table.names}
+    own |= {"y or offset": [(a.shape[1:], a.dtype) for a in jax.tree.leaves(train.targets)]}
+    own |= {"valid": valid is None, "start": start and (start.n_trees, start.schema)}
+    for other in fleet.gather(own):
+        if differing := [name for name in own | other if own.get(name) != other.get(name)]:
+            raise ValueError(
+                f"The processes differ in {', '.join(differing)}. Only their rows may."
+            )
 
 
 class Plan(NamedTuple):

@@ -69,7 +69,9 @@ class Run:
         may_stop = self.watch is not None and patience is not None
         with progress_bar(progress, None if may_stop else n_trees) as bar:
             while True:
-                wanted = min(self.pace.trees, n_trees - self.grown)
+                wanted = min(
+                    *self.stage.train.objective.fleet.gather(self.pace.trees), n_trees - self.grown
+                )
                 count = self.extend(wanted, patience or NEVER)
                 if self.watch is not None:
                     best = float(self.watch.best_mean)

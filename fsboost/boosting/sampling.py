@@ -36,6 +36,7 @@ class Sampling:
         if self.subsample is None:
             return self
         xp = numpy_for(weight)
+        xp = jnp if xp is np and len(weight.devices()) > 1 else xp
         return replace(self, rank=xp.cumsum(xp.asarray(weight) > 0, dtype=np.uint32))
 
     def uniform(self, round_: Array, use: Use, index: Any) -> Array:

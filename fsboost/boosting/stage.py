@@ -14,9 +14,10 @@ from fsboost.boosting.core import first_state
 from fsboost.boosting.curves import Monitor, Reading, replay
 from fsboost.boosting.round import State
 from fsboost.checks import errors_in
-from fsboost.data.dataset import Dataset, encode, encode_like, objective_of
+from fsboost.data.dataset import Dataset, encode, encode_like, objective_of, put_rows
 from fsboost.data.table import Table
 from fsboost.data.targets import Targets
+from fsboost.fleet import ALONE, Fleet
 from fsboost.kernels import resolve_backend
 from fsboost.losses.baseline import baseline, check_losses
 from fsboost.losses.loss import Loss
@@ -31,6 +32,7 @@ class Goal(NamedTuple):
     loss: Loss
     loss_name: str
     metrics: dict[str, Partial]
+    fleet: Fleet = ALONE
 
 
 class Part(NamedTuple):
@@ -47,6 +49,13 @@ class Part(NamedTuple):
     def take(self, rows: Any, room_for: int = 0) -> "Part":
         size = padded_size(max(len(rows), room_for))
         return Part(self.table.take(rows), self.targets.take(rows), size)
+
+    def shared(self, fleet: Fleet) -> "Part":
+        """Padded so that every device gets as many rows."""
+        if fleet.mesh is None:
+            return self
+        per_device = max(fleet.gather(padded_size(-(-self.table.n_rows // fleet.devices_here))))
+        return self._replace(size=per_device * fleet.devices_here)
 
 
 def padded_size(rows: int) -> int:
@@ -76,7 +85,7 @@ def stage(
 ) -> Stage:
     """`like` is a stage of the same rows, whose bins to use."""
     backend = resolve_backend(given["backend"])
-    objective = objective_of(train.targets, goal.loss, backend, train.size)
+    objective = objective_of(train.targets, goal.loss, backend, train.size, goal.fleet)
     origin = baseline(objective, given["intercept"])
     if like is not None:
         data = like.data
@@ -103,8 +112,8 @@ def stage(
         if like is not None and like.valid is not None:
             rows = like.valid.rows
         else:
-            rows = jax.device_put(data.schema.rows_of(valid.table).padded(valid.size))
-        objective = objective_of(valid.targets, goal.loss, backend, valid.size)
+            rows = put_rows(data.schema.rows_of(valid.table).padded(valid.size), goal.fleet)
+        objective = objective_of(valid.targets, goal.loss, backend, valid.size, goal.fleet)
         theirs = Monitor(objective.around(origin.intercept), rows, goal.metrics)
         position, readings["valid"] = _catch_up(theirs, old)
     watch = Watch(position, state.round, position.mean, float_type().type(0))
@@ -118,5 +127,6 @@ def _catch_up(monitor: Monitor, trees: Tree | None) -> tuple[Position, Reading]:
     size = 1 << (count - 1).bit_length()
     trees = jax.tree.map(lambda a: padded_to(size, a, mode="constant"), trees) if count else None
     position, readings = replay(monitor, trees)
-    check_losses(position)
+    check_losses(position, monitor.objective.fleet)
+    monitor.objective.fleet.gather(None)  # to hear of another process's bad row
     return position, jax.tree.map(lambda array: np.asarray(array)[: count + 1], readings)

@@ -15,10 +15,12 @@ from fsboost.checks import integer, seed_of
 from fsboost.data.categories import fit_levels
 from fsboost.data.columns import Column, Labels, as_labels
 from fsboost.data.numeric import NumberBins, fit_numbers
+from fsboost.data.pooling import agreed, pooled
 from fsboost.data.residuals import residuals_at
 from fsboost.data.schema import Encoding, Schema
 from fsboost.data.table import Table, check_names, read_table
 from fsboost.data.targets import Targets, freeze_for, read_targets
+from fsboost.fleet import ALONE, Fleet
 from fsboost.kernels import resolve_backend
 from fsboost.kernels.cpu import lanes
 from fsboost.kernels.formulas import BINS
@@ -27,7 +29,7 @@ from fsboost.losses.baseline import Baseline, baseline
 from fsboost.losses.loss import Loss, as_loss
 from fsboost.losses.objective import Objective
 from fsboost.losses.probes import sample_of
-from fsboost.trees.tree import Rows
+from fsboost.trees.tree import Rows, Unseen
 
 
 @jax.tree_util.register_dataclass
@@ -81,12 +83,14 @@ def prepare(
     return encode_like(table, targets, objective, like.schema)
 
 
-def objective_of(targets: Targets, loss: Loss, backend: str, size: int = 0) -> Objective:
+def objective_of(
+    targets: Targets, loss: Loss, backend: str, size: int = 0, fleet: Fleet = ALONE
+) -> Objective:
     """Rows of no weight fill it up to `size`, so that similar tables share a compilation."""
     size = max(size, len(targets.weight))
     y, offset = jax.tree.map(lambda part: padded_to(size, part), (targets.y, targets.offset))
     weight = padded_to(size, targets.weight.astype(float_type()), mode="constant")
-    return Objective(loss, *jax.device_put((y, weight, offset)), backend=backend)  # type: ignore[misc]
+    return Objective(loss, *fleet.put((y, weight, offset)), backend=backend, fleet=fleet)  # type: ignore[misc]
 
 
 def encode(
@@ -101,25 +105,28 @@ def encode(
     """Learn each column's bins from these rows."""
     max_bins, seed = integer(max_bins, "max_bins", 2, BINS - 1), seed_of(seed)
     declared = _declared(categorical, table)
-    weight = targets.weight
+    weight, fleet = targets.weight, objective.fleet
     uneven = None if (weight == weight[0]).all() else weight
     residuals = functools.cache(lambda: residuals_at(start, objective, targets))
-    bins = aligned_bytes((len(table.names), len(objective.weight)))
+    bins = aligned_bytes((len(table.names), objective.rows_here))
     is_plain = table.matrix is not None and not declared  # and so binned in one pass, at the end
 
     def learn(j: int, column: Column) -> Sequence[Encoding]:
         name = table.names[j]
+        column = agreed(name, column, fleet)
         encodings: Sequence[Encoding]
         if isinstance(column, Labels) or name in declared:
             column = as_labels(column)
-            encodings = fit_levels(name, column, weight, residuals(), max_bins, seed)
+            encodings = fit_levels(name, column, weight, residuals(), max_bins, seed, fleet)
+        elif fleet.has_peers:
+            encodings = [fit_numbers(name, *pooled(column, weight, fleet), max_bins)]
         else:
             encodings = [fit_numbers(name, column, uneven, max_bins)]
         if not is_plain:
             bins[j, : table.n_rows] = encodings[0].bin(column)
         return encodings
 
-    learned = table.map(learn, work=50 * bins.size)
+    learned = table.map(learn, work=0 if fleet.has_peers else 50 * bins.size)  # peers go in step
     # Further encodings go last, so that a column keeps its position.
     further = [(j, encoding) for j, encodings in enumerate(learned) for encoding in encodings[1:]]
     if further:
@@ -134,7 +141,7 @@ def encode(
 
 
 def encode_like(table: Table, targets: Targets, objective: Objective, schema: Schema) -> Dataset:
-    rows = schema.rows_of(table).padded(len(objective.weight))
+    rows = schema.rows_of(table).padded(objective.rows_here)
     return _dataset(table, targets, objective, schema, rows)
 
 
@@ -149,18 +156,42 @@ def _declared(categorical: Any, table: Table) -> set[Hashable]:
 def _dataset(
     table: Table, targets: Targets, objective: Objective, schema: Schema, rows: Rows
 ) -> Dataset:
-    columns = shown = np.asarray(rows.columns)
+    fleet, columns = objective.fleet, np.asarray(rows.columns)
+    shown = columns
     for j, (encoding, position) in enumerate(
         zip(schema.columns, schema.positions_in(table.names, table.is_named), strict=True)
     ):
         if not isinstance(encoding, NumberBins) and encoding.trains_apart(shown[j]):
             columns = shown.copy() if columns is shown else columns
-            own = encoding.bin_for_training(table.column(position), targets.weight)
+            own = encoding.bin_for_training(table.column(position), targets.weight, fleet)
             columns[j] = padded_to(columns.shape[1], own)
     starts = np.cumsum([0, *(encoding.n_bins for encoding in schema.columns)], dtype=np.int32)
-    packed = lanes.pack(columns, np.diff(starts))
-    rows, *parts = jax.device_put((rows, *packed, starts))
-    for_training = rows.columns if columns is shown else jax.device_put(columns)
-    bins = Bins(for_training, *parts, slots=-(-int(starts[-1]) // BINS) * BINS)  # type: ignore[misc]
+    blocks, members = np.empty((0, columns.shape[1], 8), np.uint8), np.empty((0, 8, 1, 2), np.int32)
+    if jax.default_backend() == "cpu":
+        lowest, lengths = zip(
+            *fleet.gather((columns.min(axis=1), columns.shape[1] // fleet.devices_here)),
+            strict=True,
+        )
+        blocks, members = lanes.pack(columns, np.min(lowest, axis=0), np.diff(starts), lengths[0])
+    rows = put_rows(rows, fleet)
+    for_training = rows.columns if columns is shown else fleet.put(columns, 1)
+    layout = jax.device_put((members, starts))
+    bins = Bins(
+        for_training, fleet.put(blocks, 1), *layout, slots=-(-int(starts[-1]) // BINS) * BINS
+    )  # type: ignore[misc]
     sample = sample_of(targets.y, targets.weight)
+    if fleet.has_peers and sample:
+        sample = sample_of(values := np.concatenate(fleet.gather(sample)), np.ones(len(values)))
     return Dataset(objective.y, objective.weight, objective.offset, bins, rows, schema, sample)
+
+
+def put_rows(rows: Rows, fleet: Fleet) -> Rows:
+    """Move padded rows to the devices. All processes then list the same patterns of new levels."""
+    unseen, everyone = rows.unseen, fleet.gather(rows.unseen and rows.unseen._replace(pattern=None))  # type: ignore[arg-type]
+    known = [other for other in everyone if other]
+    if not known:
+        return Rows(fleet.put(rows.columns, 1), None)
+    earlier = fleet.before(len(unseen.patterns) if unseen else 0)
+    pattern = unseen.pattern + earlier if unseen else np.zeros(rows.columns.shape[1], np.int32)
+    tables = jax.device_put((np.vstack([other.patterns for other in known]), known[0].shares))
+    return Rows(fleet.put(rows.columns, 1), Unseen(tables[0], fleet.put(pattern), tables[1]))

@@ -31,19 +31,21 @@ class Residuals(NamedTuple):
 
 
 def residuals_at(start: Baseline, objective: Objective, targets: Targets) -> Residuals:
-    slopes, varying = jax.device_get(start.slopes), list(objective.loss.varying)
-    kinked = [k for k in varying if slopes.first_order[k]]
-    rows, unit = len(targets.weight), slopes.unit[varying + kinked]  # the objective may be padded
-    g, c = slopes.g[varying, :rows], slopes.c[varying + kinked, :rows]
+    slopes, fleet, varying = start.slopes, objective.fleet, list(objective.loss.varying)
+    first_order, kappa, unit = jax.device_get((slopes.first_order, slopes.kappa, slopes.unit))
+    kinked = [k for k in varying if first_order[k]]
+    rows, unit = len(targets.weight), unit[varying + kinked]  # the objective may be padded
+    g, c = fleet.own(slopes.g)[varying, :rows], fleet.own(slopes.c)[varying + kinked, :rows]
     if kinked:
-        is_assumed, kappa = (
-            part[varying + kinked, None] for part in (slopes.first_order, slopes.kappa)
-        )
+        is_assumed, kappa = (part[varying + kinked, None] for part in (first_order, kappa))
         c = np.where(is_assumed, kappa * targets.weight.astype(c.dtype), c)
         around = objective.around(start.intercept)
-        wide = np.asarray(_smoothed_gradient(around, start.position.boost, start.slopes, WIDE))
+        wide = fleet.own(_smoothed_gradient(around, start.position.boost, start.slopes, WIDE))
         wide = wide[:, :rows]
-        bias = wide.sum(axis=1, keepdims=True, dtype=float) * targets.weight / targets.weight.sum()
+        totals = np.sum(
+            fleet.gather(np.append(wide.sum(axis=1, dtype=float), targets.weight.sum())), axis=0
+        )
+        bias = totals[:-1, None] * targets.weight / totals[-1]
         g = np.vstack([g, (wide - bias)[kinked]])
     y = jax.tree.leaves(targets.y)[0].reshape(g.shape[1], -1)[:, 0]
     return Residuals(g, c, unit.astype(float), len(varying), y)

@@ -5,11 +5,11 @@ import warnings
 
 import jax
 
-from fsboost.kernels import cpu, xla
+from fsboost.kernels import cpu, cuda, xla
 from fsboost.kernels.cpu import abi
 from fsboost.kernels.interface import Backend
 
-BACKENDS: dict[str, Backend] = {"xla": xla, "cpu": cpu}
+BACKENDS: dict[str, Backend] = {"xla": xla, "cpu": cpu, "cuda": cuda}  # type: ignore[dict-item]
 
 
 def resolve_backend(name: str) -> str:
@@ -17,6 +17,10 @@ def resolve_backend(name: str) -> str:
     if name not in ("auto", *BACKENDS):
         raise ValueError(f"backend must be 'auto', 'xla' or 'cpu', not {name!r}.")
     on_cpu = jax.default_backend() == "cpu"
+    if name == "cuda":  # "auto" may pick it once it has proved equal and faster on a real GPU
+        if jax.default_backend() != "gpu" or not _bridge_fits():
+            raise ValueError("backend='cuda' needs JAX to run on an NVIDIA GPU. Use 'auto'.")
+        return name
     if name == "cpu" and not on_cpu:
         raise ValueError(
             f"backend='cpu' needs JAX to run on the CPU, but it runs on {jax.default_backend()}. "

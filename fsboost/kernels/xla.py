@@ -1,11 +1,14 @@
 """The reference backend: plain JAX, for any device. `Backend` documents each function."""
 
+from collections.abc import Callable
+
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fsboost.kernels import formulas
+from fsboost.kernels import counting, formulas
+from fsboost.kernels.counting import leaf_sums
 from fsboost.kernels.formulas import BINS
 from fsboost.kernels.interface import (
     NO_SPLIT,
@@ -18,8 +21,6 @@ from fsboost.kernels.interface import (
     Split,
 )
 
-BLOCK = 4096  # rows per partial sum: one float32 scatter over 1M rows is off by 1%
-
 
 def quantise(g: Array, c: Array, weight: Array, channels: Channels) -> Array:
     output, g_scale, c_scale, by_weight = channels
@@ -29,28 +30,44 @@ def quantise(g: Array, c: Array, weight: Array, channels: Channels) -> Array:
 
 
 def split(
-    bins: Bins, pairs: Array, above: Level | None, limits: Limits, allowed: Allowed, is_last: bool
+    bins: Bins,
+    pairs: Array,
+    above: Level | None,
+    limits: Limits,
+    allowed: Allowed,
+    is_last: bool,
+    count: Callable[[Bins, Array, Array, int], Array] = counting.count,
 ) -> Level:
-    asked = jnp.zeros((0, 3), jnp.int32) if above is None else above.splits
-    histograms = _histograms(bins, pairs, assign(bins.columns, asked), 2 ** len(asked))
+    """Sum only each parent's side with less curvature; the other follows by subtraction."""
+    chex.assert_shape(pairs, (None, bins.columns.shape[1], 2))
+    if above is None:
+        asked, parent = jnp.zeros((0, 3), jnp.int32), jnp.zeros(pairs.shape[1], jnp.uint16)
+        histograms = _running(bins, count(bins, pairs, parent, 1))
+    else:
+        parents, asked, _ = above
+        n_parents, (feature, threshold, _) = len(parents), asked[-1]
+        slots = jnp.stack([bins.starts[feature] + threshold, bins.starts[feature + 1] - 1])
+        left, whole = parents[:, 0, :, 0].T.at[slots].get(mode="clip")
+        sums_right = (left > whole // 2) | (feature < 0)
+        right, parent = divmod(assign(bins.columns, asked), n_parents)
+        parent = jnp.where(right == sums_right[parent], parent, n_parents).astype(jnp.uint16)
+        own, side = (
+            _running(bins, count(bins, pairs, parent, n_parents)),
+            sums_right[:, None, None, None],
+        )
+        histograms = jnp.vstack(
+            [jnp.where(side, parents - own, own), jnp.where(side, own, parents - own)]
+        )
     return Level(histograms, *choose(bins, histograms, asked, limits, allowed))
 
 
-def _histograms(bins: Bins, pairs: Array, leaf: Array, n_leaves: int) -> Array:
-    chex.assert_shape(pairs, (None, len(leaf), 2))
-    by_row = pairs.swapaxes(0, 1)
-
-    def add_column(sums: Array, column: tuple[Array, Array]) -> tuple[Array, None]:
-        values, start = column
-        return sums.at[leaf, start + values].add(by_row), None
-
-    empty = jnp.zeros((n_leaves, bins.slots, len(pairs), 2), jnp.int32)
-    sums, _ = jax.lax.scan(add_column, empty, (bins.columns, bins.starts[:-1]))
+def _running(bins: Bins, sums: Array) -> Array:
     # One running sum serves all columns: integers that wrap around still subtract exactly.
-    running = jnp.cumsum(sums, axis=1, dtype=jnp.int32)
-    slot = jnp.arange(bins.slots)
-    first = bins.starts[jnp.searchsorted(bins.starts, slot, side="right") - 1]
-    return (running - (running - sums).at[:, first].get(mode="clip")).swapaxes(1, 2)
+    running, first = (
+        sums.cumsum(axis=2, dtype=jnp.int32),
+        bins.starts[counting.column_of_slots(bins)],
+    )
+    return running - (running - sums).at[:, :, first].get(mode="clip")
 
 
 def choose(
@@ -101,12 +118,6 @@ def look_up(leaves: Array, leaf: Array) -> Array:
 
 def add_leaves(scores: Array, leaves: Array, leaf: Array) -> Array:
     return scores + look_up(leaves, leaf)
-
-
-def leaf_sums(values: Array, leaf: Array, n_leaves: int) -> Array:
-    block = jnp.arange(len(leaf)) // BLOCK
-    partial = jnp.zeros((*values.shape[:-1], -(-len(leaf) // BLOCK), n_leaves), values.dtype)
-    return partial.at[..., block, leaf].add(values).sum(axis=-2)
 
 
 def slope_sums(

@@ -8,6 +8,7 @@ from jax import Array
 
 from fsboost.arrays import float_type, is_traced, numpy_for
 from fsboost.checks import refuse_rows
+from fsboost.fleet import Fleet
 from fsboost.losses.intercept import fit_intercept
 from fsboost.losses.objective import Objective, Position
 from fsboost.losses.slopes import Slopes, first_slopes
@@ -33,9 +34,9 @@ def baseline(objective: Objective, intercept: Any) -> Baseline:
             "loss has no minimum: it falls without end as the score moves. Check its sign (it "
             "is minimised, so negate a log-likelihood), and that y is valid for it."
         )
-    check_losses(start.position)
+    check_losses(start.position, objective.fleet)
     refuse_rows(
-        ~np.isfinite(start.slopes.g).all(axis=0),
+        ~np.isfinite(objective.fleet.own(start.slopes.g)).all(axis=0),
         f"The gradient of loss is not finite, with the intercept {np.squeeze(intercept)},",
         "Look for a log, root or division of 0. In jnp.where, the branch that is not taken must "
         "be finite too: give it a safe argument, or use jax.scipy.special.xlogy.",
@@ -43,13 +44,14 @@ def baseline(objective: Objective, intercept: Any) -> Baseline:
     return start
 
 
-def check_losses(position: Position) -> None:
+def check_losses(position: Position, fleet: Fleet) -> None:
+    losses = fleet.own(position.losses)
     refuse_rows(
-        ~np.isfinite(position.losses),
+        ~np.isfinite(losses),
         "loss is not finite",
         "Check that the row's y and offset suit the loss; an offset is on the scale of the raw "
         "score, so pass log(exposure) with a log link.",
-        np.asarray(position.losses),
+        losses,
     )
     if not np.isfinite(position.mean):
         raise ValueError(f"The total loss overflows {float_type()}. Rescale y or the weights.")

@@ -10,8 +10,10 @@ import numpy as np
 from jax import Array
 
 from fsboost.arrays import static
+from fsboost.fleet import ALONE, Fleet
 from fsboost.kernels import BACKENDS
 from fsboost.kernels.interface import Backend
+from fsboost.kernels.sharded import Sharded
 from fsboost.losses.loss import Loss, RowFunction
 
 FULL_HESSIAN_OUTPUTS = 6  # beyond this, K^2 arrays of n rows cost more than they gain
@@ -49,6 +51,7 @@ class Objective:
     weight: Array  # (n,)
     offset: Array | None  # (n,) or (n, K)
     backend: str = static()
+    fleet: Fleet = static(ALONE)
     intercept: Array | None = None  # (K,)
     full_weight: Array | None = None  # if `weight` is a sample's
     known_total: Array | None = None  # of `weight`: XLA would sum it anew at every use
@@ -65,7 +68,14 @@ class Objective:
 
     @property
     def kernels(self) -> Backend:
-        return BACKENDS[self.backend]
+        local, mesh = BACKENDS[self.backend], self.fleet.mesh
+        return local if mesh is None else Sharded(local, mesh)
+
+    @property
+    def rows_here(self) -> int:
+        """In this process, with the padding."""
+        mesh = self.fleet.mesh
+        return len(self.weight) // (1 if mesh is None else mesh.size) * self.fleet.devices_here
 
     @property
     def total_weight(self) -> Array:
@@ -121,4 +131,5 @@ class Objective:
         return Position(boost, losses, mean, change)
 
     def origin(self) -> Position:
-        return self.at(jnp.zeros((self.loss.outputs, len(self.weight)), self.weight.dtype))
+        zeros = jnp.zeros((self.loss.outputs, len(self.weight)), self.weight.dtype)
+        return self.at(self.fleet.keep_spread(zeros))

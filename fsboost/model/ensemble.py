@@ -134,6 +134,8 @@ class Ensemble:
             raise ValueError("This is a batch of models. Use jax.vmap(lambda m: m.predict(X)).")
         wants_jax = isinstance(X, Array | Dataset)
         traced = isinstance(offset, jax.core.Tracer) or (wants_jax and is_traced(X))
+        # An accelerator predicts for the rows that it holds already.
+        traced |= wants_jax and jax.default_backend() != "cpu"
         rows, offset = self._read(X, offset)
         parts: Any = self.intercept, self.trees, jnp, add_on_device
         if not traced and self._on_host:
@@ -161,7 +163,7 @@ class Ensemble:
             if X.schema != self.schema:
                 raise ValueError("X was binned for another model. Use prepare(..., like=model).")
             rows, offset = X.rows, X.offset if offset is None else offset
-        elif isinstance(X, jax.core.Tracer):
+        elif isinstance(X, jax.core.Tracer) or _is_accelerated(X):
             rows = traced_rows(self.schema, X)
         else:
             table = read_table(X)
@@ -187,6 +189,10 @@ class Ensemble:
         missing = np.isnan(offset).reshape(n_rows, -1 if n_rows else 0).any(axis=1)
         refuse_rows(missing, "offset is missing", "Give each row an offset, or drop the row.")
         return offset
+
+
+def _is_accelerated(X: Any) -> bool:
+    return isinstance(X, Array) and X.dtype == np.float32 and jax.default_backend() != "cpu"
 
 
 def load(path: str | os.PathLike[str]) -> Ensemble:

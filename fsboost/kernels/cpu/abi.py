@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 OLDEST, NEWEST = (0, 3), (0, 6)  # the versions whose layout is the one below
+S8 = 2  # the first integer in XLA_FFI_DataType
 
 
 def header() -> str:
@@ -44,10 +45,15 @@ Future_Create_Args = _struct(future="i8")
 Future_SetAvailable_Args = _struct(future="i8")
 ThreadPool_Schedule_Args = _struct(ctx="i8", task="i8", data="i8")
 ThreadPool_NumThreads_Args = _struct(ctx="i8", num_threads="i8")
+Stream_Get_Args = _struct(ctx="i8", stream="i8")
+Error_Create_Args = _struct(message="i8", errc="i4")
 Api = _struct(
     api_version=Api_Version,
     internal_api="i8",
-    unused=("i8", 11),
+    XLA_FFI_Error_Create="i8",
+    unused=("i8", 3),
+    XLA_FFI_Stream_Get="i8",
+    unused_too=("i8", 6),
     XLA_FFI_ThreadPool_Schedule="i8",
     XLA_FFI_ThreadPool_NumThreads="i8",
     XLA_FFI_Future_Create="i8",

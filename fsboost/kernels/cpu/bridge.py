@@ -79,7 +79,7 @@ COUNT_SIZE, CREATE_SIZE, SCHEDULE_SIZE, FINISH_SIZE = (
 )
 MAJOR, MINOR = abi.OLDEST
 
-# `_publish` gives these their values, in a copy of this module's globals for each function.
+# `publish` gives these their values, in a copy of this module's globals for each function.
 WORK = LAUNCH = TASK = ""
 KERNEL: Any = None
 KINDS: Any = None
@@ -114,7 +114,9 @@ def run(
     results, structure = jax.tree.flatten(outputs)
     job = ShapeDtypeStruct((JOB.itemsize,), np.uint8)
     launch = jax.ffi.ffi_call(target, [*results, job], vmap_method="sequential")
-    return structure.unflatten(launch(plan, *jax.lax.stop_gradient(jax.tree.leaves(inputs)))[:-1])
+    return jax.tree.unflatten(
+        structure, launch(plan, *jax.lax.stop_gradient(jax.tree.leaves(inputs)))[:-1]
+    )
 
 
 @functools.cache
@@ -122,16 +124,16 @@ def _register(kernel: Any, kinds: Any) -> str:
     name = f"fsboost_{kernel.__name__}_{stamp(repr(kinds))}"
     # LLVM's symbols outlive a reload of this module, and XLA breaks on a name given twice.
     if llvm.address_of_symbol(name) is None:
-        work = _publish(f"fsboost_work_{stamp()}", _work)
-        launch = _publish(f"fsboost_launch_{stamp()}", _launch, WORK=work)
-        task = _publish(f"{name}_task", _task, KERNEL=kernel, KINDS=kinds)
-        _publish(name, _handler, LAUNCH=launch, TASK=task)
+        work = publish(f"fsboost_work_{stamp()}", _work)
+        launch = publish(f"fsboost_launch_{stamp()}", _launch, WORK=work)
+        task = publish(f"{name}_task", _task, KERNEL=kernel, KINDS=kinds)
+        publish(name, _handler, LAUNCH=launch, TASK=task)
         handler = jax.ffi.pycapsule(llvm.address_of_symbol(name))
         jax.ffi.register_ffi_target(name, handler, platform="cpu")
     return name
 
 
-def _publish(name: str, template: Callable[..., int], **constants: Any) -> str:
+def publish(name: str, template: Callable[..., int], **constants: Any) -> str:
     """Compile `template` to a C function, or load it from Numba's cache, as symbol `name`."""
     if llvm.address_of_symbol(name) is None:
         function = renamed(template, name, **constants)
@@ -153,11 +155,7 @@ def _task(job_address: int, stage: int, number: int, worker: int) -> int:
 def _launch(frame_address: int, kernel: int) -> int:
     """Answer one call from XLA. Return 0, or the address of an error of XLA's."""
     frame = struct(frame_address, abi.CallFrame)
-    if frame.extension_start:  # XLA only asks which version of its interface this speaks
-        extension = struct(frame.extension_start, abi.Metadata_Extension)
-        metadata = struct(extension.metadata, abi.Metadata)
-        metadata.api_version.major_version, metadata.api_version.minor_version = MAJOR, MINOR
-        metadata.traits = 0
+    if asks_version(frame):
         return 0
     plan = struct(struct(word(frame.args.args, 0), abi.Buffer).data, PLAN)
     job = struct(struct(word(frame.rets.rets, frame.rets.size - 1), abi.Buffer).data, JOB)
@@ -168,6 +166,17 @@ def _launch(frame_address: int, kernel: int) -> int:
     _copy_buffers(frame, plan.folded, job.table)
     error = _enlist(frame, job, plan.workers, symbol(WORK)) if plan.workers > 1 else 0
     return error if error else call(symbol(WORK), (address_of(job),))
+
+
+@inlined
+def asks_version(frame: Any) -> bool:
+    """Whether XLA only asks which version of its interface a handler speaks. If so, answer."""
+    if frame.extension_start:
+        extension = struct(frame.extension_start, abi.Metadata_Extension)
+        metadata = struct(extension.metadata, abi.Metadata)
+        metadata.api_version.major_version, metadata.api_version.minor_version = MAJOR, MINOR
+        metadata.traits = 0
+    return frame.extension_start != 0
 
 
 @inlined
@@ -186,7 +195,7 @@ def _copy_buffers(frame: Any, folded: int, table: NDArray[np.int64]) -> None:
 
 
 @inlined
-def _request(request: Any, size: int) -> tuple[int]:
+def request(request: Any, size: int) -> tuple[int]:
     request.struct_size, request.extension_start = size, 0
     return (address_of(request),)
 
@@ -196,10 +205,10 @@ def _enlist(frame: Any, job: Any, wanted: int, work: int) -> int:
     """Start other threads on the job, and give XLA a future that the last to finish fulfils."""
     api = struct(job.api, abi.Api)
     job.count.ctx, job.count.num_threads = frame.ctx, address_of(job) + POOL_SIZE
-    error = call(api.XLA_FFI_ThreadPool_NumThreads, _request(job.count, COUNT_SIZE))
+    error = call(api.XLA_FFI_ThreadPool_NumThreads, request(job.count, COUNT_SIZE))
     if error or job.pool_size < 2:
         return error
-    error = call(api.XLA_FFI_Future_Create, _request(job.create, CREATE_SIZE))
+    error = call(api.XLA_FFI_Future_Create, request(job.create, CREATE_SIZE))
     if error:
         return error
     frame.future = job.finish.future = job.create.future
@@ -207,7 +216,7 @@ def _enlist(frame: Any, job: Any, wanted: int, work: int) -> int:
     job.schedule.ctx, job.schedule.task, job.schedule.data = frame.ctx, work, address_of(job)
     for _ in range(job.workers - 1):
         # This fails only without a pool, and there is one.
-        call(api.XLA_FFI_ThreadPool_Schedule, _request(job.schedule, SCHEDULE_SIZE))
+        call(api.XLA_FFI_ThreadPool_Schedule, request(job.schedule, SCHEDULE_SIZE))
     return 0
 
 
@@ -227,5 +236,5 @@ def _work(job_address: int) -> int:
         first = job.ends[stage]
     if workers > 1 and increment(job_address + FINISHED) == workers - 1:
         api = struct(job.api, abi.Api)
-        call(api.XLA_FFI_Future_SetAvailable, _request(job.finish, FINISH_SIZE))
+        call(api.XLA_FFI_Future_SetAvailable, request(job.finish, FINISH_SIZE))
     return 0

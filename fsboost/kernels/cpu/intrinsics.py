@@ -84,6 +84,17 @@ def struct(_: Any, address: Any, layout: Any) -> Any:
 
 
 @intrinsic
+def on_stack(_: Any, layout: Any) -> Any:
+    """A record of zeros that lasts until the function returns."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = cgutils.alloca_once(builder, ir.ArrayType(I64, -(-layout.dtype.size // 8)))
+        return builder.bitcast(words, context.get_value_type(layout.dtype))
+
+    return layout.dtype(layout), build
+
+
+@intrinsic
 def address_of(_: Any, record: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.ptrtoint(args[0], I64)

@@ -21,11 +21,12 @@ ROWS_PER_VALUE = 48  # a lane with fewer takes longer to unfold than sharing it 
 PIECE = 2048  # rows whose words stay in the cache
 
 
-def pack(columns: NDArray[np.uint8], sizes: NDArray) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+def pack(
+    columns: NDArray[np.uint8], lowest: NDArray, sizes: NDArray, per_device: int
+) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
     """The blocks, and their lanes' members: each a column and its lowest bin, or -1."""
-    rows, lowest = columns.shape[1], columns.min(axis=1)
-    counts = (sizes - lowest).tolist()
-    lanes = _shared(counts, min(rows // ROWS_PER_VALUE, BINS))
+    rows, counts = columns.shape[1], (sizes - lowest).tolist()
+    lanes = _shared(counts, min(per_device // ROWS_PER_VALUE, BINS))
     n_blocks = -(-len(lanes) // 8)
     members = np.full((n_blocks, 8, MEMBERS, 2), -1, np.int32)
     for number, lane in enumerate(lanes):

@@ -83,7 +83,7 @@ def lighter_sides(columns: NDArray, splits: NDArray, scratch: NDArray) -> int:
             lead[sample[i] & (parents - 1)] += 1 if sample[i] >> level else -1
     sides = 0
     for parent in range(parents):
-        sides |= (np.int32(lead[parent]) < 0) << parent
+        sides |= int(np.int32(lead[parent]) < 0) << parent
     return sides
 
 
@@ -116,4 +116,4 @@ def list_rows(
                 listed, is_key = load(source, i, STRIP), positions(STRIP, np.uint32) < count - i
                 moved = append(target, moved, listed, is_key & (listed & 1 << bit == side << bit))
         source, target = target, source
-    return count
+    return int(count)

@@ -91,7 +91,7 @@ def score_column(
     column: int, slots: Pairs, size: int, channels: int, rules: Rules, choice: Choice, worker: int
 ) -> None:
     """`slots` has `size` for each leaf and channel."""
-    low, stop, gains = np.int64(0), size, choice.by_bin[worker]
+    low, stop, gains = size - size, size, choice.by_bin[worker]
     if rules.first.size:
         low = clamp(rules.first[column], 0, size)
         stop = clamp(rules.stop[column], low, size)
