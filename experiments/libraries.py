@@ -117,7 +117,7 @@ def fit_xgboost(task):
     )
     model = model[: model.best_iteration + 1] if given["patience"] else model
 
-    def raw(X):
+    def raw(X, model=model):
         base = None if intercept is None else np.full(len(X), intercept)
         return model.inplace_predict(X, predict_type="margin", base_margin=base)
 

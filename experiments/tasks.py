@@ -165,7 +165,7 @@ def flights(folder):
 
 
 def boston(folder):
-    X = datasets.read(folder, "boston_islp")
+    X = datasets.read(folder, "boston")
     return Task.of("squared", Rows(X, X.pop("medv")))
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import json
 import pickle
@@ -142,6 +143,38 @@ def test_newer_and_altered_files_are_refused(model, tmp_path):
         _rewrite(path, change)
         with pytest.raises(ValueError, match=message):
             fb.load(path)
+
+
+def test_a_file_with_sound_checksums_and_altered_contents_is_refused_or_safe(model, tmp_path):
+    rng, path, refused = np.random.default_rng(0), tmp_path / "model.npz", 0
+    odd = [None, -1, 2**70, 0.5, "x", [], {}, True, {"array": "array_0"}, {"array": "header"}]
+
+    def places(node):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            yield node, key
+            if isinstance(node[key], dict | list) and key != "levels":
+                yield from places(node[key])
+
+    def mutate(header, arrays):
+        if rng.random() < 0.5:
+            node, key = (options := list(places(header)))[rng.integers(len(options))]
+            node[key] = odd[rng.integers(len(odd))]
+            return
+        old = arrays[name := rng.choice(list(arrays))]
+        noise = np.frombuffer(rng.bytes(old.nbytes), old.dtype).reshape(old.shape)
+        arrays[name] = [noise, old.ravel()[1:], old[None], old.T, old > 0][rng.integers(5)]
+
+    for _ in range(400):
+        model.save(path)
+        _rewrite(path, mutate)
+        try:
+            loaded = fb.load(path)
+        except ValueError as error:
+            refused += str(path) in str(error)
+            continue
+        with contextlib.suppress(ValueError, TypeError), np.errstate(all="ignore"):
+            assert loaded.predict_raw(X, 0.0).shape == (len(X),)  # unless a name or kind changed
+    assert refused > 200
 
 
 def test_a_file_of_format_1_opens_whole():

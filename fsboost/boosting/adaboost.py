@@ -13,7 +13,7 @@ from fsboost.boosting.holdout import read_valid
 from fsboost.boosting.job import read_goal, read_plan
 from fsboost.boosting.round import State, constrained, regions
 from fsboost.boosting.scheme import Boosting, Notes, Outcome
-from fsboost.boosting.settings import FIT_DEFAULTS, Settings, check_size, with_defaults
+from fsboost.boosting.settings import FIT_DEFAULTS, Settings, with_defaults
 from fsboost.boosting.stage import Part, stage
 from fsboost.data.table import read_table
 from fsboost.kernels.interface import Bins
@@ -81,7 +81,6 @@ class AdaBoost(Boosting):
     def add_tree(
         self, state: State, objective: Objective, bins: Bins, settings: Settings
     ) -> Outcome:
-        check_size(bins, objective.loss, settings)
         f, kernels, y = state.position, objective.kernels, objective.y
 
         # (d) of the round before: a row's weight w is its loss, here kept from underflowing.

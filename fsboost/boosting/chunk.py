@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fsboost import programs
 from fsboost.boosting.curves import Monitor, Reading
 from fsboost.boosting.round import State
 from fsboost.boosting.scheme import Boosting, Notes
@@ -18,7 +19,6 @@ from fsboost.losses.objective import Position
 from fsboost.trees.tree import Tree
 
 CHUNK_TREES = 256  # at most
-KEPT_PROGRAMS = 64  # each holds some megabytes of machine code
 OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits by itself
 
 
@@ -100,22 +100,18 @@ def _updated(watch: Watch, position: Position, round_: Array) -> Watch:
 
 def compiled_for(function: Callable[..., Any], setup: Setup, *arguments: Any) -> Callable[..., Any]:
     """`chunk` or the like, ready to be called from any thread with arguments like these."""
-    if setup.train.objective.fleet.mesh is not None:  # `jit` follows the arguments' shardings
-        return jax.jit(function, compiler_options=OPTIONS)
     leaves, structure = jax.tree.flatten((setup, *arguments))
-    return _compiled(
-        function, structure, tuple(map(jax.typeof, leaves)), setup.bins.columns.sharding
-    )
+    kinds, mesh = tuple(map(jax.typeof, leaves)), setup.train.objective.fleet.mesh
+    return programs.kept(_compiled, function, structure, kinds, mesh or setup.bins.columns.sharding)
 
 
-@functools.lru_cache(KEPT_PROGRAMS)
-def _compiled(
-    function: Any, structure: Any, kinds: tuple[Any, ...], device: Any
-) -> Callable[..., Any]:
-    # JAX would keep every program of the function itself, but lets go of a partial's with it.
-    lowered = jax.jit(functools.partial(function)).lower(*jax.tree.unflatten(structure, kinds))
+def _compiled(function: Any, structure: Any, kinds: tuple[Any, ...], devices: Any) -> Any:
+    jitted = jax.jit(functools.partial(function), compiler_options=OPTIONS)
+    if isinstance(devices, jax.sharding.Mesh):  # then `jit` must follow the arguments' shardings
+        return jitted
+    lowered = jitted.lower(*jax.tree.unflatten(structure, kinds))
     # XLA takes seconds to compile and ignores Ctrl-C, so wait for it from another thread.
     pool = ThreadPoolExecutor(1)
-    program = pool.submit(lowered.compile, OPTIONS)
+    program = pool.submit(lowered.compile)
     pool.shutdown(wait=False)
     return program.result()

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fsboost import programs
 from fsboost.arrays import float_type, is_traced
 from fsboost.boosting.curves import Monitor, replay
 from fsboost.boosting.dart import Dart
@@ -28,6 +29,8 @@ from fsboost.losses.probes import link_of
 from fsboost.model.ensemble import Ensemble
 from fsboost.model.history import History
 from fsboost.trees.tree import Rows, Tree
+
+_gradient = programs.jit(Objective.gradient)
 
 
 def init(data: Dataset, loss: Any, **settings: Any) -> State:
@@ -54,7 +57,7 @@ def boost(data: Dataset, loss: Any, *, n_trees: int, **settings: Any) -> Ensembl
     n_trees = integer(n_trees, "n_trees", 0)
     scheme = Boosting() if parsed.dropout is None else Dart(max(1, n_trees))
     state = first_state(baseline(objective, given["intercept"]), given["optimizer"])
-    state, trees, curve, notes = _scan(scheme, state, objective, data.bins, parsed, n_trees)
+    state, trees, curve, notes = _scan(scheme, state, objective, data.bins, parsed, n_trees=n_trees)
     check_sound(state, objective)
     name = as_loss(loss).name
     model = assemble(data, objective.loss, name, state.intercept, trees, History(curve))
@@ -74,14 +77,14 @@ def ensemble(data: Dataset, loss: Any, state: State, trees: Sequence[Tree] | Tre
     return assemble(data, objective.loss, as_loss(loss).name, state.intercept, trees, history)
 
 
-@jax.jit
+@programs.jit
 def _step(state: State, objective: Objective, bins: Bins, settings: Settings) -> tuple[State, Tree]:
     objective = objective.around(state.intercept)
     state = replace(state, position=objective.at(state.position.boost))
     return Boosting().round(state, objective, bins, settings)[:2]
 
 
-@functools.partial(jax.jit, static_argnames="n_trees")
+@functools.partial(programs.jit, static_argnames="n_trees")
 def _scan(
     scheme: Boosting,
     state: State,
@@ -138,7 +141,7 @@ def check_sound(state: State, objective: Objective) -> None:
             f"loss was no longer finite after {state.round} trees: the steps overshot. Use the "
             "default method='auto', which guards them, or set max_step or a larger l2."
         )
-    gradient = jax.jit(Objective.gradient)(objective.around(state.intercept), state.position.boost)
+    gradient = _gradient(objective.around(state.intercept), state.position.boost)
     problem = f"The gradient of loss was no longer finite after {state.round} trees"
     remedy = "Look for a log, root or division of 0, or an overflow, in the loss."
     refuse_rows(~np.isfinite(objective.fleet.own(gradient)).all(axis=0), f"{problem},", remedy)

@@ -8,6 +8,7 @@ from jax import Array
 from jax.tree_util import Partial
 from numpy.typing import NDArray
 
+from fsboost import programs
 from fsboost.losses.objective import Objective, Position
 from fsboost.model.history import History
 from fsboost.trees.tree import Rows, Tree, add_tree
@@ -38,7 +39,7 @@ class Monitor(NamedTuple):
         return Reading(position.mean, position.change, metrics)
 
 
-@jax.jit
+@programs.jit
 def replay(monitor: Monitor, trees: Tree | None) -> tuple[Position, Reading]:
     """The position after stacked trees, and the readings after 0, 1, ... of them."""
 

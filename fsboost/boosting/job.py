@@ -15,7 +15,7 @@ from fsboost.boosting.settings import Settings, parse
 from fsboost.boosting.stage import Goal, Part, Stage
 from fsboost.checks import integer
 from fsboost.data.table import Table
-from fsboost.data.targets import Targets, freeze_for, read_targets
+from fsboost.data.targets import Targets, check_length, freeze_for, read_targets
 from fsboost.fleet import Fleet
 from fsboost.losses.loss import Loss
 
@@ -55,6 +55,7 @@ def check_alike(
     own |= {"loss": goal.loss_name, "metrics": list(goal.metrics), "X's columns": train.table.names}
     own |= {"y or offset": [(a.shape[1:], a.dtype) for a in jax.tree.leaves(train.targets)]}
     own |= {"valid": valid is None, "start": start and (start.n_trees, start.schema)}
+    check_length(sum(fleet.gather(train.table.n_rows)))
     for other in fleet.gather(own):
         if differing := [name for name in own | other if own.get(name) != other.get(name)]:
             raise ValueError(

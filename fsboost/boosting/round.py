@@ -10,7 +10,7 @@ from jax import Array
 
 from fsboost.boosting import guard
 from fsboost.boosting.rules import allowed
-from fsboost.boosting.settings import Settings, check_size
+from fsboost.boosting.settings import Settings
 from fsboost.boosting.values import leaf_values
 from fsboost.kernels.interface import Bins, Limits
 from fsboost.losses.objective import Objective, Position
@@ -43,7 +43,6 @@ class State:
 def advance(
     state: State, objective: Objective, bins: Bins, settings: Settings
 ) -> tuple[State, Tree]:
-    check_size(bins, objective.loss, settings)
     f, kernels, weight = state.position, objective.kernels, objective.weight
 
     # (a) The pseudo-residuals r = -g, and the curvature that weighs them.

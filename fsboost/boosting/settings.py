@@ -18,7 +18,6 @@ from fsboost.boosting.sampling import Sampling, key_of
 from fsboost.checks import integer, number
 from fsboost.data.dataset import Dataset
 from fsboost.kernels.formulas import BINS
-from fsboost.kernels.interface import Bins
 from fsboost.losses.loss import Loss
 from fsboost.losses.tracing import freeze
 from fsboost.trees.grow import Penalty
@@ -105,6 +104,7 @@ class Settings:
 
     def on(self, data: Dataset, loss: Loss, given: Mapping[str, Any]) -> "Settings":
         """Add what depends on the table."""
+        check_size(len(data.schema.columns), loss, self.depth)
         sampling = self.sampling.over(data.weight)
         constraints = read_constraints(given, data.schema, loss)
         by_column = sampling.colsample, sampling.colsample_level, constraints.groups
@@ -170,14 +170,13 @@ def parse(given: Mapping[str, Any], outputs: int, rows: int) -> Settings:
     )
 
 
-def check_size(bins: Bins, loss: Loss, settings: Settings) -> None:
+def check_size(columns: int, loss: Loss, depth: int) -> None:
     """Refuse at once a fit whose histograms would not fit in any likely memory."""
-    channels = len(loss.varying) + (settings.penalty.min_weight is not None)
-    size = 2**settings.depth * channels * 4 * (bins.slots + len(bins.columns) * BINS)
+    size = 2**depth * columns * len(loss.varying) * 4 * BINS
     if size > MAX_HISTOGRAM_BYTES:
         raise ValueError(
-            f"depth={settings.depth} with {len(bins.columns):,} columns and {loss.outputs} "
-            f"output(s) needs {size / 2**30:.0f} GiB of histograms; the limit is "
+            f"depth={depth} with {columns:,} columns and {loss.outputs} output(s) needs "
+            f"{size / 2**30:.0f} GiB of histograms; the limit is "
             f"{MAX_HISTOGRAM_BYTES // 2**30} GiB. Each level less halves that."
         )
 

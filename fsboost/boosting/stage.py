@@ -13,6 +13,7 @@ from fsboost.boosting.chunk import Watch
 from fsboost.boosting.core import first_state
 from fsboost.boosting.curves import Monitor, Reading, replay
 from fsboost.boosting.round import State
+from fsboost.boosting.settings import check_size
 from fsboost.checks import errors_in
 from fsboost.data.dataset import Dataset, encode, encode_like, objective_of, put_rows
 from fsboost.data.table import Table
@@ -84,6 +85,7 @@ def stage(
     like: Stage | None = None,
 ) -> Stage:
     """`like` is a stage of the same rows, whose bins to use."""
+    check_size(len(train.table.names), goal.loss, given["depth"])
     backend = resolve_backend(given["backend"])
     objective = objective_of(train.targets, goal.loss, backend, train.size, goal.fleet)
     origin = baseline(objective, given["intercept"])

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from fsboost import programs
 from fsboost.data.targets import Targets
 from fsboost.losses.baseline import Baseline
 from fsboost.losses.objective import Objective
@@ -13,7 +14,7 @@ from fsboost.losses.slopes import smoothed_gradient
 
 WIDE = 4.0  # typical steps: over these a kinked loss's gradient is nearly linear in the residual
 
-_smoothed_gradient = jax.jit(smoothed_gradient)
+_smoothed_gradient = programs.jit(smoothed_gradient)
 
 
 class Residuals(NamedTuple):

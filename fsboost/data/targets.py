@@ -19,6 +19,7 @@ from fsboost.losses.loss import Loss
 from fsboost.losses.probes import unbounded_rows
 
 OUTSIDE = "y is outside the loss's domain"
+MOST_ROWS = 500_000_000  # with more, a typical row's share of a 30-bit sum could round to 0
 
 
 class Targets(NamedTuple):
@@ -35,6 +36,7 @@ def read_targets(table: Table, loss: Loss, y: Any, weight: Any, offset: Any) -> 
     if table.n_rows == 0 or not table.names:
         shape = table.n_rows, len(table.names)
         raise ValueError(f"X needs at least one row and one column, but its shape is {shape}.")
+    check_length(table.n_rows)
     if table.index is None:  # then the series must at least agree with each other
         parts = [*jax.tree.leaves(y, is_leaf=_is_array), weight, offset]
         indexes = (index for index in map(index_of, parts) if index is not None)
@@ -59,6 +61,11 @@ def read_targets(table: Table, loss: Loss, y: Any, weight: Any, offset: Any) -> 
         raise ValueError("y is empty. Pass one target for each row of X.")
     check_domain(loss, y, counts)
     return Targets(y, weight, offset)
+
+
+def check_length(rows: int) -> None:
+    if rows > MOST_ROWS:
+        raise ValueError(f"X has {rows:,} rows, over the limit of {MOST_ROWS:,}. Fit on a sample.")
 
 
 def freeze_for(targets: Targets, loss: Loss) -> tuple[Targets, Loss]:

@@ -9,6 +9,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from fsboost import programs
 from fsboost.arrays import float_type
 from fsboost.checks import integer, seed_of
 from fsboost.data.dataset import objective_of
@@ -20,7 +21,7 @@ from fsboost.losses.loss import Loss, as_loss
 from fsboost.losses.objective import Objective
 from fsboost.model.ensemble import Ensemble
 
-_losses = jax.jit(Objective.losses)
+_losses = programs.jit(Objective.losses)
 
 
 @dataclass(frozen=True, eq=False)

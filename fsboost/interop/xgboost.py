@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from fsboost import programs
 from fsboost.arrays import float_type
 from fsboost.data.targets import Targets, check_domain, freeze_for
 from fsboost.losses.loss import as_loss
@@ -67,9 +68,9 @@ def xgboost_objective(loss: Any, name: str = "loss") -> XGBoostLoss:
     return XGBoostLoss(objective, metric)
 
 
-_losses = jax.jit(Objective.losses)
+_losses = programs.jit(Objective.losses)
 
 
-@jax.jit
+@programs.jit
 def _derivatives(objective: Objective, scores: Array) -> tuple[Array, Array]:
     return objective.gradient(scores), usable_curvature(objective.hessian(scores)[0])

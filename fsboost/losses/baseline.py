@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
+from fsboost import programs
 from fsboost.arrays import float_type, is_traced, numpy_for
 from fsboost.checks import refuse_rows
 from fsboost.fleet import Fleet
@@ -57,7 +57,7 @@ def check_losses(position: Position, fleet: Fleet) -> None:
         raise ValueError(f"The total loss overflows {float_type()}. Rescale y or the weights.")
 
 
-@jax.jit
+@programs.jit
 def _baseline(objective: Objective, intercept: Array) -> Baseline:
     objective = objective.around(intercept)
     position = objective.origin()

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fsboost import programs
 from fsboost.losses.line_search import NOISE, minimise
 from fsboost.losses.objective import Objective
 
@@ -14,7 +15,7 @@ SWEEPS = 30  # over the outputs, at most; the trees finish what these leave
 _Sweep = tuple[Array, Array, Array, Array]
 
 
-@jax.jit
+@programs.jit
 def fit_intercept(objective: Objective) -> tuple[Array, Array]:
     """Minimise one output at a time. Return the (K,) intercept, and whether it is bounded."""
     fixed = jax.lax.stop_gradient(objective)

@@ -18,6 +18,7 @@ from fsboost.losses.tracing import Program, as_partial, freeze
 
 RowFunction = Callable[[Any, Any], Any]
 
+MOST_OUTPUTS = 2000  # the hessian's diagonal takes time in their square
 NUMERIC = Array, np.ndarray, np.generic, float, int
 FUNCTIONS = "fn", "curvature", "domain"
 FACTS = "link", "outputs", "constant", "offset_to"
@@ -56,8 +57,11 @@ class Loss:
                 fields[name] = as_partial(fields[name])
             elif name == "fn" or fields[name] is not None:
                 raise TypeError(f"Loss: {name} must be a function, not {fields[name]!r}.")
-        if not isinstance(self.outputs, Integral) or self.outputs < 1:
-            raise ValueError(f"Loss: outputs must be a positive integer, not {self.outputs!r}.")
+        if not isinstance(self.outputs, Integral) or not 1 <= int(self.outputs) <= MOST_OUTPUTS:
+            raise ValueError(
+                f"Loss: outputs must be a positive integer, at most {MOST_OUTPUTS:,}, "
+                f"not {self.outputs!r}."
+            )
         fields["outputs"] = int(self.outputs)
         fields["link"] = None if self.link is None else checked_link(self.link, self.outputs)
         fields["constant"] = self._positions("constant")
@@ -160,6 +164,6 @@ def as_loss(loss: Any) -> Loss:
             f"loss must be a function of (f, y) or a Loss, such as fsboost.losses.poisson(), "
             f"not {loss!r}."
         )
-    if getattr(loss, "__module__", "").startswith("fsboost.losses"):
+    if str(getattr(loss, "__module__", "")).startswith("fsboost.losses"):
         raise TypeError(f"loss={loss.__name__} makes a loss. Call it: {loss.__name__}(...).")
     return Loss(loss)

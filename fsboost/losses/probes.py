@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fsboost import programs
 from fsboost.arrays import float_type, is_traced
 from fsboost.losses.links import Link
 from fsboost.losses.loss import Loss
@@ -55,13 +56,13 @@ def _is_plain(y: Any) -> bool:
     return isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype.kind == "f"
 
 
-@jax.jit
+@programs.jit
 def _keeps_falling(loss: Loss, side: Array, y: Array) -> Array:
     far, farther = -side * _slopes(loss, FAR * jnp.stack([side, 2 * side]), y)
     return (far > 1e-6) & (farther >= far)
 
 
-@jax.jit
+@programs.jit
 def _slopes(loss: Loss, f: Array, y: Array) -> Array:
     losses, slopes = jax.vmap(jax.vmap(jax.value_and_grad(loss.fn)), (0, None))(f, y)
     return jnp.where(jnp.isnan(losses), jnp.nan, slopes)

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from fsboost import programs
 from fsboost.arrays import float_type
 from fsboost.checks import integer, number
 from fsboost.data.dataset import objective_of
@@ -20,7 +21,7 @@ POINTS = 400
 ODDS = "logit", "half_logit", "softmax"  # links whose losses have no least value to centre on
 
 
-@jax.jit
+@programs.jit
 def _curves(objective: Objective, scores: Any) -> tuple[Any, Any, Any]:
     return objective.losses(scores), objective.gradient(scores), objective.hessian(scores)[0]
 
