@@ -3,6 +3,7 @@
 import datasets
 import matplotlib.pyplot as plt
 import numpy as np
+from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.model_selection import train_test_split
 
 import fsboost as fb
@@ -14,22 +15,35 @@ X = datasets.read(None, "boston")
 y = X.pop("medv")
 
 
+def parts(split):
+    return train_test_split(X, y, test_size=0.3, random_state=split)
+
+
 def test_errors(rate, split):
-    train, test, y_train, y_test = train_test_split(X, y, test_size=0.3, random_state=split)
+    train, test, y_train, y_test = parts(split)
     settings = {"n_trees": 5000, "depth": 3, "learning_rate": rate, "patience": None}
     return 2 * fb.fit(train, y_train, valid=(test, y_test), **settings).history.valid
 
 
+def by_scikit_learn(rate, split):
+    train, test, y_train, y_test = parts(split)
+    model = GradientBoostingRegressor(n_estimators=5000, learning_rate=rate, random_state=0)
+    return np.mean((model.fit(train, y_train).predict(test) - y_test) ** 2)
+
+
+def summary(by_split):
+    return f"{by_split[0]:.2f}; {np.mean(by_split):.2f} ± {np.std(by_split, ddof=1):.2f}"
+
+
 errors = np.array([[test_errors(rate, split) for split in SPLITS] for rate in RATES])
 best = errors.mean(axis=1).argmin(axis=1)
-print(
-    "| rate | ISLP | ours, its split | mean of 10 splits | best M | MSE there |\n"
-    + "|---" * 6
-    + "|"
-)
+print("| rate | ISLP | scikit-learn | fsboost | best M | MSE there |\n" + "|---" * 6 + "|")
 for rate, own, m in zip(RATES, errors, best, strict=True):
-    last = f"{own[0, -1]:.2f} | {own[:, -1].mean():.2f} ± {own[:, -1].std(ddof=1):.2f}"
-    print(f"| {rate} | {PUBLISHED.get(rate, '')} | {last} | {m:,} | {own[:, m].mean():.2f} |")
+    theirs = (
+        summary([by_scikit_learn(rate, split) for split in SPLITS]) if rate in PUBLISHED else ""
+    )
+    cells = rate, PUBLISHED.get(rate, ""), theirs, summary(own[:, -1]), m, f"{own[:, m].mean():.2f}"
+    print(f"| {' | '.join(map(str, cells))} |")
 
 figure, (curves, trade) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
 curves.loglog(np.arange(1, 5001), errors.mean(axis=1)[:, 1:].T, label=RATES)

@@ -19,6 +19,7 @@ from fsboost import kernels
 from fsboost.data.numeric import padded
 from fsboost.kernels import cpu, xla
 from fsboost.kernels.cpu import abi, binning, bridge, prediction
+from fsboost.kernels.cpu.edges import learn_edges
 from fsboost.kernels.interface import Allowed, Channels, Limits, Split
 
 BOTH = pytest.mark.parametrize("backend", [cpu, xla], ids=["cpu", "xla"])
@@ -137,7 +138,7 @@ def test_sorting_and_searching_equal_numpys(dtype):
     ):
         for rows in 5, 300, 70_000:
             values = rng.choice(pool, rows).astype(dtype)
-            edges, _, _ = binning.learn_edges(values, None, 255)
+            edges, _, _ = learn_edges(values, None, 255)
             bins, missing = np.empty((1, rows), np.uint8), np.zeros(1, np.uint8)
             binning.find_bins(bins, values[:, None], padded(edges)[None], missing)
             np.testing.assert_array_equal(bins[0], 1 + np.unique(values, return_inverse=True)[1])

@@ -15,7 +15,8 @@ from fsboost.boosting.curves import Monitor, Reading, replay
 from fsboost.boosting.round import State
 from fsboost.boosting.settings import check_size
 from fsboost.checks import errors_in
-from fsboost.data.dataset import Dataset, encode, encode_like, objective_of, put_rows
+from fsboost.data.dataset import Dataset, encode, encode_like, objective_of
+from fsboost.data.placing import put_rows
 from fsboost.data.table import Table
 from fsboost.data.targets import Targets
 from fsboost.fleet import ALONE, Fleet

@@ -158,12 +158,12 @@ def fit_levels(
         encodings.append(ManyLevels(name, levels, bins, seed))
     if len(levels) < BINS:
         # Interactions need a bin that stays the level's own. An order by name leaks no target.
-        order = sorted(range(len(levels)), key=lambda i: _by_name(levels[i]))
+        order = sorted(range(len(levels)), key=lambda i: name_order(levels[i]))
         encodings.append(FewLevels(name, tuple(levels[i] for i in order), shares[order]))
     return encodings
 
 
-def _by_name(level: Any) -> tuple[bool, bool, Any]:
+def name_order(level: Any) -> tuple[bool, bool, Any]:
     return level is None, isinstance(level, str), level
 
 

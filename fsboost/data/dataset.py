@@ -15,6 +15,7 @@ from fsboost.checks import integer, seed_of
 from fsboost.data.categories import fit_levels
 from fsboost.data.columns import Column, Labels, as_labels
 from fsboost.data.numeric import NumberBins, fit_numbers
+from fsboost.data.placing import put_bins, put_rows
 from fsboost.data.pooling import agreed, pooled
 from fsboost.data.residuals import residuals_at
 from fsboost.data.schema import Encoding, Schema
@@ -22,14 +23,13 @@ from fsboost.data.table import Table, check_names, read_table
 from fsboost.data.targets import Targets, freeze_for, read_targets
 from fsboost.fleet import ALONE, Fleet
 from fsboost.kernels import resolve_backend
-from fsboost.kernels.cpu import lanes
 from fsboost.kernels.formulas import BINS
 from fsboost.kernels.interface import Bins
 from fsboost.losses.baseline import Baseline, baseline
 from fsboost.losses.loss import Loss, as_loss
 from fsboost.losses.objective import Objective
 from fsboost.losses.probes import sample_of
-from fsboost.trees.tree import Rows, Unseen
+from fsboost.trees.tree import Rows
 
 
 @jax.tree_util.register_dataclass
@@ -165,33 +165,9 @@ def _dataset(
             columns = shown.copy() if columns is shown else columns
             own = encoding.bin_for_training(table.column(position), targets.weight, fleet)
             columns[j] = padded_to(columns.shape[1], own)
-    starts = np.cumsum([0, *(encoding.n_bins for encoding in schema.columns)], dtype=np.int32)
-    blocks, members = np.empty((0, columns.shape[1], 8), np.uint8), np.empty((0, 8, 1, 2), np.int32)
-    if jax.default_backend() == "cpu":
-        lowest, lengths = zip(
-            *fleet.gather((columns.min(axis=1), columns.shape[1] // fleet.devices_here)),
-            strict=True,
-        )
-        blocks, members = lanes.pack(columns, np.min(lowest, axis=0), np.diff(starts), lengths[0])
     rows = put_rows(rows, fleet)
-    for_training = rows.columns if columns is shown else fleet.put(columns, 1)
-    layout = jax.device_put((members, starts))
-    bins = Bins(
-        for_training, fleet.put(blocks, 1), *layout, slots=-(-int(starts[-1]) // BINS) * BINS
-    )  # type: ignore[misc]
+    bins = put_bins(columns, schema, fleet, rows.columns if columns is shown else None)
     sample = sample_of(targets.y, targets.weight)
     if fleet.has_peers and sample:
         sample = sample_of(values := np.concatenate(fleet.gather(sample)), np.ones(len(values)))
     return Dataset(objective.y, objective.weight, objective.offset, bins, rows, schema, sample)
-
-
-def put_rows(rows: Rows, fleet: Fleet) -> Rows:
-    """Move padded rows to the devices. All processes then list the same patterns of new levels."""
-    unseen, everyone = rows.unseen, fleet.gather(rows.unseen and rows.unseen._replace(pattern=None))  # type: ignore[arg-type]
-    known = [other for other in everyone if other]
-    if not known:
-        return Rows(fleet.put(rows.columns, 1), None)
-    earlier = fleet.before(len(unseen.patterns) if unseen else 0)
-    pattern = unseen.pattern + earlier if unseen else np.zeros(rows.columns.shape[1], np.int32)
-    tables = jax.device_put((np.vstack([other.patterns for other in known]), known[0].shares))
-    return Rows(fleet.put(rows.columns, 1), Unseen(tables[0], fleet.put(pattern), tables[1]))

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from fsboost.data.columns import Column, Numbers, as_numbers
 from fsboost.data.table import title
-from fsboost.kernels.cpu.binning import find_bins, learn_edges
+from fsboost.kernels.cpu.binning import find_bins
+from fsboost.kernels.cpu.edges import learn_edges
 from fsboost.kernels.formulas import BINS, MISSING
 
 INFINITIES = np.full(BINS, np.inf)

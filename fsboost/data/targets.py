@@ -38,7 +38,7 @@ def read_targets(table: Table, loss: Loss, y: Any, weight: Any, offset: Any) -> 
         raise ValueError(f"X needs at least one row and one column, but its shape is {shape}.")
     check_length(table.n_rows)
     if table.index is None:  # then the series must at least agree with each other
-        parts = [*jax.tree.leaves(y, is_leaf=_is_array), weight, offset]
+        parts = [*jax.tree.leaves(y, is_leaf=is_array), weight, offset]
         indexes = (index for index in map(index_of, parts) if index is not None)
         table = replace(table, index=next(indexes, None))
     weight = read_weight(weight, table)
@@ -50,13 +50,13 @@ def read_targets(table: Table, loss: Loss, y: Any, weight: Any, offset: Any) -> 
 
     def read_part(path: Any, part: Any) -> NDArray:
         name = "y" + jax.tree_util.keystr(path)
-        values = _narrowed(_per_row(part, name, table.n_rows, table.index))
+        values = _narrowed(per_row(part, name, table.n_rows, table.index))
         problem = f"{name} is missing, infinite or too large for {values.dtype}"
         remedy = "Drop such rows, or give them weight 0."
         refuse_rows(_not_finite(values) & counts, problem, remedy, values)
         return values
 
-    y = jax.tree.map_with_path(read_part, y, is_leaf=_is_array)
+    y = jax.tree.map_with_path(read_part, y, is_leaf=is_array)
     if not jax.tree.leaves(y):
         raise ValueError("y is empty. Pass one target for each row of X.")
     check_domain(loss, y, counts)
@@ -102,7 +102,7 @@ def read_offset(
 ) -> NDArray:
     if np.ndim(offset) == 0:
         offset = np.full(n_rows if offset_to else (n_rows, outputs), offset)
-    values = _per_row(offset, "offset", n_rows, index)
+    values = per_row(offset, "offset", n_rows, index)
     check_offset_shape(values.shape, outputs, offset_to)
     return _narrowed(values.astype(np.float64, copy=False))
 
@@ -133,7 +133,7 @@ def read_groups(groups: Any, table: Table) -> NDArray[np.intp]:
 def read_weight(weight: Any, table: Table) -> NDArray[np.float64]:
     if weight is None:
         return np.ones(table.n_rows)
-    values = _per_row(weight, "weight", table.n_rows, table.index).astype(np.float64)
+    values = per_row(weight, "weight", table.n_rows, table.index).astype(np.float64)
     if values.ndim != 1:
         raise ValueError(f"weight must hold one number per row, but its shape is {values.shape}.")
     narrow = _narrowed(values)
@@ -160,12 +160,12 @@ def check_domain(loss: Loss, y: Any, counts: NDArray[np.bool_]) -> None:
     refuse_rows(~valid & counts, OUTSIDE, remedy, values)
 
 
-def _is_array(node: Any) -> bool:
+def is_array(node: Any) -> bool:
     """A list is an array, and so is a tuple of scalars; dicts and other tuples hold arrays."""
     return isinstance(node, list) or (type(node) is tuple and all(map(np.isscalar, node)))
 
 
-def _per_row(values: Any, name: str, n_rows: int, index_of_x: Any) -> NDArray:
+def per_row(values: Any, name: str, n_rows: int, index_of_x: Any) -> NDArray:
     """Numbers, with one entry for each row of the table; a single column becomes a vector."""
     wrapped = nw.from_native(values, allow_series=True, pass_through=True)
     if isinstance(wrapped, nw.Series | nw.DataFrame):

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fsboost.data.categories import FewLevels, Levels, _by_name
+from fsboost.data.categories import FewLevels, Levels, name_order
 from fsboost.data.columns import Column
 from fsboost.data.numeric import NumberBins
 from fsboost.data.schema import Schema
 from fsboost.explain.display import MISSING_LABEL, UNSEEN_LABEL, as_booleans, in_units
 from fsboost.explain.grids import numbers_in
-from fsboost.explain.stack import Stack, owners
+from fsboost.explain.stack import Stack
 from fsboost.kernels.formulas import MISSING
 
 Labeller = Callable[[NDArray], list[str]]  # from the cells' first atoms to their labels
@@ -130,9 +130,9 @@ def axis_of(schema: Schema, column: int) -> Axis:
     first = schema.columns[column]
     if isinstance(first, NumberBins):
         return Intervals(column, first)
-    levels = tuple(sorted(first.levels, key=_by_name))
+    levels = tuple(sorted(first.levels, key=name_order))
     bins, shares = {}, {}
-    for j in np.flatnonzero(owners(schema) == column).tolist():
+    for j in np.flatnonzero(schema.owner == column).tolist():
         encoding = schema.columns[j]
         assert not isinstance(encoding, NumberBins)
         by_level = dict(zip(encoding.levels, encoding.bins_by_position, strict=False))

@@ -24,7 +24,7 @@ from fsboost.explain.display import (
     squeezed,
 )
 from fsboost.explain.grids import Grid, grid_for
-from fsboost.explain.stack import Scorer, Stack, intercept_of, owners, stack_of
+from fsboost.explain.stack import Scorer, Stack, intercept_of, stack_of
 from fsboost.kernels.formulas import BINS
 from fsboost.losses.links import invert
 from fsboost.losses.objective import raw_scores
@@ -156,7 +156,7 @@ def _walk(
     In order of bins, few trees change from one point to the next, and often none.
     """
     bins = [
-        {int(j): schema.columns[j].bin(grid.column) for j in np.flatnonzero(owners(schema) == own)}
+        {int(j): schema.columns[j].bin(grid.column) for j in np.flatnonzero(schema.owner == own)}
         for own, grid in zip(chosen, grids, strict=True)
     ]
     orders = [np.lexsort(list(by_encoding.values())) for by_encoding in bins]

@@ -6,7 +6,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from fsboost.data.categories import Levels, _by_name
+from fsboost.data.categories import Levels, name_order
 from fsboost.data.columns import (
     Column,
     Labels,
@@ -45,7 +45,7 @@ def _read_grid(given: Any, title: str) -> Column:
 
 def _of_levels(encoding: Levels, data: Column, chosen: Column | None) -> Grid:
     if chosen is None:
-        levels = sorted(encoding.levels, key=_by_name)
+        levels = sorted(encoding.levels, key=name_order)
     else:
         labels = as_labels(chosen)
         levels = [labels.levels[code] for code in labels.codes]

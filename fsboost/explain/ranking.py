@@ -16,7 +16,7 @@ from fsboost.data.dataset import objective_of
 from fsboost.data.frames import frame, library_of
 from fsboost.data.table import read_table
 from fsboost.data.targets import freeze_for, read_targets
-from fsboost.explain.stack import Scorer, intercept_of, owners, stack_of
+from fsboost.explain.stack import Scorer, intercept_of, stack_of
 from fsboost.losses.loss import Loss, as_loss
 from fsboost.losses.objective import Objective
 from fsboost.model.ensemble import Ensemble
@@ -102,7 +102,7 @@ def permutation_importance(
     before = losses(boost)
     rises = np.zeros((len(model.schema.names), repeats))
     for column in np.unique(trees.owner[trees.owner >= 0]):
-        own, encodings = trees.asking(column), np.flatnonzero(owners(model.schema) == column)
+        own, encodings = trees.asking(column), np.flatnonzero(model.schema.owner == column)
         # Every column gets the same shuffles, which steadies their ranking.
         part, random = scorer.sum(own), np.random.default_rng(seed)
         for repeat in range(repeats):

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsboost.arrays import is_traced
-from fsboost.data.schema import Schema
 from fsboost.kernels.cpu.prediction import add_trees
 from fsboost.kernels.formulas import goes_right
 from fsboost.kernels.interface import Split
@@ -67,15 +66,9 @@ def stack_of(model: Ensemble) -> Stack:
     if is_traced(model) or model.trees.leaves.ndim != 3:
         raise ValueError("model is a batch, or traced. Explain one model, outside jit and vmap.")
     feature, threshold, missing_right = map(np.ascontiguousarray, model.trees.splits)
-    owner = np.append(owners(model.schema), -1)[feature]
+    owner = np.append(model.schema.owner, -1)[feature]
     leaves = np.ascontiguousarray(model.trees.leaves, np.float64)
     return Stack(feature, threshold, missing_right, owner, leaves)
-
-
-def owners(schema: Schema) -> NDArray[np.int64]:
-    """Each encoding's position among the user's columns."""
-    position = {name: j for j, name in enumerate(schema.names)}
-    return np.array([position[column.name] for column in schema.columns])
 
 
 def intercept_of(model: Ensemble) -> NDArray[np.float64]:

@@ -15,14 +15,14 @@ def checked_link(link: Any, outputs: int) -> Link:
         if outputs == 1:
             raise ValueError(f"link={link!r} needs several outputs. Pass outputs= too.")
         return link
-    if not _is_per_output(link):
+    if not is_per_output(link):
         return _checked_single(link)
     if len(link) != outputs:
         raise ValueError(f"link has {len(link)} entries for {outputs} outputs. Give one for each.")
     return tuple(map(_checked_single, link))
 
 
-def _is_per_output(link: Any) -> bool:
+def is_per_output(link: Any) -> bool:
     return isinstance(link, tuple | list) and list(link[:1]) != ["interval"]
 
 
@@ -41,7 +41,7 @@ def _checked_single(link: Any) -> Single:
 
 def invert(link: Any, scores: Any, xp: Any) -> Any:
     """Apply the inverse of `link` to (K, n) scores, with `xp` NumPy or `jax.numpy`."""
-    if _is_per_output(link):
+    if is_per_output(link):
         return xp.stack([invert(one, row, xp) for one, row in zip(link, scores, strict=True)])
     match link:
         case "log":

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from fsboost.checks import integer, refuse_rows
 from fsboost.data.table import Table, read_table
-from fsboost.data.targets import Targets, _per_row, read_targets
-from fsboost.losses.links import Link, _is_per_output, invert
+from fsboost.data.targets import Targets, per_row, read_targets
+from fsboost.losses.links import Link, invert, is_per_output
 from fsboost.losses.loss import Loss
 from fsboost.model.ensemble import Ensemble
 
@@ -42,7 +42,7 @@ class Mean(NamedTuple):
     @property
     def link(self) -> Link:
         link: Any = self.model._stated_link()
-        return link[self.output] if _is_per_output(link) else link
+        return link[self.output] if is_per_output(link) else link
 
     def of(self, predictions: NDArray) -> NDArray:
         """From (K, n) predictions."""
@@ -103,7 +103,7 @@ def read_experience(
         assert mean is not None
         rate = mean.at(scores_at(model, X, _without(offset, mean) if is_exposure else offset))
     else:
-        values = _per_row(given, "predictions", table.n_rows, table.index).astype(np.float64)
+        values = per_row(given, "predictions", table.n_rows, table.index).astype(np.float64)
         rate = (values if mean is None else mean.of(np.atleast_2d(values.T))) / scale
     remedy = "Give such rows weight 0."
     refuse_rows(~np.isfinite(rate) & (weight > 0), "The prediction is not finite", remedy, rate)

@@ -11,7 +11,7 @@ from fsboost.arrays import float_type
 from fsboost.checks import integer, number
 from fsboost.data.dataset import objective_of
 from fsboost.data.table import read_table
-from fsboost.data.targets import _is_array, freeze_for, read_targets
+from fsboost.data.targets import freeze_for, is_array, read_targets
 from fsboost.losses.loss import as_loss
 from fsboost.losses.objective import Objective
 from fsboost.plot import style
@@ -44,7 +44,7 @@ def loss(
     output = integer(output, "output", 0, loss.outputs - 1)
     if np.shape(at) not in ((), (loss.outputs,)):
         raise ValueError(f"at must be a number, or one for each of {loss.outputs} output(s).")
-    rows = jax.tree.map(lambda part: np.stack([part] * POINTS), y, is_leaf=_is_array)
+    rows = jax.tree.map(lambda part: np.stack([part] * POINTS), y, is_leaf=is_array)
     targets = read_targets(read_table(np.empty((POINTS, 1))), loss, rows, None, None)
     objective = objective_of(*freeze_for(targets, loss), "xla")
 

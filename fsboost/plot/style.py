@@ -22,7 +22,7 @@ def pyplot() -> Any:
     try:
         import matplotlib.pyplot
     except ImportError as error:
-        raise ImportError("Plots need matplotlib: pip install 'fsboost[plot]'.") from error
+        raise ImportError("Plots need matplotlib: pip install matplotlib.") from error
     return matplotlib.pyplot
 
 

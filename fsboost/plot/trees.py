@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsboost.checks import integer
-from fsboost.data.categories import _by_name
+from fsboost.data.categories import name_order
 from fsboost.data.numeric import NumberBins
 from fsboost.data.schema import Encoding
 from fsboost.explain.display import in_units
@@ -120,7 +120,7 @@ def _question(column: Encoding, threshold: int, missing_right: bool) -> str:
     right = goes_right(column.bins_by_position[:-1].astype(int), threshold, missing_right)
     lists_right = bool(right.mean() <= 0.5)
     levels = [one for one, side in zip(column.levels, right, strict=True) if side == lists_right]
-    words = [style.shortened(style.plain(level), 24) for level in sorted(levels, key=_by_name)]
+    words = [style.shortened(style.plain(level), 24) for level in sorted(levels, key=name_order)]
     if len(words) > MOST_LEVELS:
         words[MOST_LEVELS - 1 :] = [f"and {len(words) - MOST_LEVELS + 1:,} more"]
     if not words:

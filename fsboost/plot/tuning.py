@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fsboost.losses.loss import Loss
 from fsboost.plot import style
 from fsboost.plot.style import Axes
+from fsboost.tuning.teams import standard_error
 
 MOST_LINES = 10  # the colours in matplotlib's cycle
 
@@ -40,7 +41,7 @@ def learning_curve(result: Any, *, metric: str | None = None, ax: Axes = None) -
         trees, mean = np.arange(folds.shape[1]), folds.mean(axis=0)
         (line,) = ax.plot(trees, mean, label=name, marker="o" if len(mean) == 1 else "")
         if len(folds) > 1 and name != "Training":
-            error = _standard_error(folds)
+            error = standard_error(folds)
             ax.fill_between(trees, mean - error, mean + error, fc=line.get_color(), alpha=0.2)
     if "Validation" in curves:
         mean = curves["Validation"].mean(axis=0)
@@ -75,7 +76,7 @@ def search(result: Any, *, by: str | None = None, top: int = 20, ax: Axes = None
     means = scores.mean(axis=1)
     best = np.nanargmin(means)
     with np.errstate(invalid="ignore"):
-        errors = _standard_error((scores - scores[best]).T)
+        errors = standard_error((scores - scores[best]).T)
     whiskers = "Whiskers: one standard error of the difference from the best"
     if by is not None:
         ax = _against(ax, result.candidates, by, means, errors)
@@ -124,12 +125,6 @@ def _against(ax: Axes, candidates: Any, by: str, means: NDArray, errors: NDArray
     if are_lines and others:
         style.legend(ax, loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
     return ax
-
-
-def _standard_error(folds: NDArray) -> NDArray:
-    if len(folds) < 2:
-        return np.zeros(folds.shape[1:])
-    return folds.std(axis=0, ddof=1) / np.sqrt(len(folds))
 
 
 def _varied(candidates: Any) -> list[str]:

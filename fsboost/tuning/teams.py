@@ -72,8 +72,9 @@ def best_round(curves: NDArray) -> int:
     return int(np.argmin(np.nan_to_num(curves.mean(axis=0), nan=np.inf)))
 
 
-def standard_error(by_fold: NDArray) -> float:
-    return float(by_fold.std(ddof=1) / np.sqrt(len(by_fold))) if len(by_fold) > 1 else 0.0
+def standard_error(by_fold: NDArray) -> Any:
+    """Of the mean over the first axis; 0 for a single fold."""
+    return by_fold.std(axis=0, ddof=len(by_fold) > 1) / np.sqrt(len(by_fold))
 
 
 def grow_together(teams: Sequence[Any], count: Callable[[int], Any]) -> None:

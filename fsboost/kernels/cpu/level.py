@@ -110,7 +110,7 @@ def split_level(
                 above = flat(parents)[first * series // 2 :]
                 _finish(whole, place * STRIDE, span, count, size, sides[0], above, target)
                 score_column(column, target, size, len(pairs), rules, choice, worker)
-    else:
+    elif stage == CHOOSE:
         choose(asked, rules.limits[0, 6], choice)
 
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from fsboost.kernels.cpu.host import compile_for, over_rows, reads, writes
 from fsboost.kernels.cpu.routing import STRIP, leaves_at
-from fsboost.kernels.cpu.vectors import load, store, take
+from fsboost.kernels.cpu.shuffles import take
+from fsboost.kernels.cpu.vectors import load, store
 
 
 def add_trees(sums: NDArray, columns: NDArray, splits: NDArray, leaves: NDArray) -> None:

@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from fsboost.kernels.cpu.bridge import Task
 from fsboost.kernels.cpu.intrinsics import compiled, inlined
-from fsboost.kernels.cpu.vectors import append, convert, load, positions, store, take, where, zeros
+from fsboost.kernels.cpu.shuffles import append, take
+from fsboost.kernels.cpu.vectors import convert, load, positions, store, where, zeros
 from fsboost.kernels.formulas import BINS, goes_right
 
 CHUNK = 16384  # rows per task; a position in a chunk fits 16 bits

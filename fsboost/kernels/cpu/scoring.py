@@ -1,6 +1,6 @@
 """Kernels that score each column's splits, and pick the best."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -91,7 +91,8 @@ def score_column(
     column: int, slots: Pairs, size: int, channels: int, rules: Rules, choice: Choice, worker: int
 ) -> None:
     """`slots` has `size` for each leaf and channel."""
-    low, stop, gains = size - size, size, choice.by_bin[worker]
+    low: Any = np.int64(0)  # a literal 0 would compile the callees twice
+    stop, gains = size, choice.by_bin[worker]
     if rules.first.size:
         low = clamp(rules.first[column], 0, size)
         stop = clamp(rules.stop[column], low, size)
