@@ -1,5 +1,17 @@
+import os
+import tempfile
+
 import jax
 import pytest
+
+
+def pytest_configure(config):
+    """Compiling takes most of the time, so workers and subprocesses share their programs."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 
 
 @pytest.fixture

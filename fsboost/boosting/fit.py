@@ -67,6 +67,7 @@ def fit(
         if held_out is None and given["n_trees"] is None:
             return _fit_twice(goal, given, train, progress)
         plan, run = _prepared(goal, given, train, held_out, start)
+        del train, held_out  # the devices have copies
         model = run.grow(plan.n_trees, plan.patience, progress)
     return model if start is None else replace(model, link=model.link or start.link)
 

@@ -19,7 +19,7 @@ from fsboost.boosting.stage import Stage
 from fsboost.model.ensemble import Ensemble
 from fsboost.trees.tree import deepened
 
-CHUNK_SECONDS = 0.7  # the aim: Ctrl-C and the progress bar wait for a chunk to end
+CHUNK_SECONDS = 0.8  # the aim: Ctrl-C and the progress bar wait for a chunk to end
 FIRST_CHUNK_SCORES = 100_000  # rows x outputs x rounds that even a costly loss does in that time
 QUIET_SECONDS = 2.0  # a shorter fit shows no progress bar unless asked to
 NEVER = 2**31 - 1
@@ -43,7 +43,9 @@ def fresh_state(state: State, scheme: Boosting, settings: Settings, optimizer: A
 
 class Run:
     def __init__(self, stage: Stage, scheme: Boosting, settings: Settings, optimizer: Any) -> None:
-        self.stage, self.scheme, self.settings = stage, scheme, settings
+        # Without the first scores, so that their memory is freed after the first chunk.
+        self.stage = stage._replace(state=None, watch=None)  # type: ignore[arg-type]
+        self.scheme, self.settings = scheme, settings
         self.setup = Setup(stage.train, stage.valid, stage.data.bins, scheme, settings)
         self.state = fresh_state(stage.state, scheme, settings, optimizer)
         self.watch, self.grown, self.pace = stage.watch, 0, Pace(stage, settings.depth)

@@ -132,7 +132,7 @@ def read_groups(groups: Any, table: Table) -> NDArray[np.intp]:
 
 def read_weight(weight: Any, table: Table) -> NDArray[np.float64]:
     if weight is None:
-        return np.ones(table.n_rows)
+        return np.broadcast_to(1.0, table.n_rows)
     values = per_row(weight, "weight", table.n_rows, table.index).astype(np.float64)
     if values.ndim != 1:
         raise ValueError(f"weight must hold one number per row, but its shape is {values.shape}.")

@@ -24,6 +24,7 @@ from fsboost.kernels.interface import Allowed, Bins, Channels, Level, Limits, Mo
 
 Buffer: Any = ShapeDtypeStruct  # takes the place of an array that a kernel writes
 
+LISTED_ROWS = 2**22  # lists of more rows than this would leave the last-level cache
 CACHED_SLOTS = 2200  # as many sums as the first-level cache holds beside the rows
 
 
@@ -62,7 +63,7 @@ def split(
     summed = max(1, leaves // 2)
     work = channels * (8 * blocks * rows // min(leaves, 2) + 2 * leaves * bins.slots)
     workers = threads_for(work, max(chunks, 8 * blocks))
-    by_rows = blocks % workers != 0 and blocks < 4 * workers
+    by_rows = (blocks % workers != 0 or rows > LISTED_ROWS) and blocks < 4 * workers
     # Sorting and picking cost the same for any number of blocks, and do not pay for one.
     overflow = (summed * bins.slots // blocks // CACHED_SLOTS).bit_length()
     picks = blocks > 1
