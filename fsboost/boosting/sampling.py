@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fsboost.arrays import is_traced, numpy_for, static
+from fsboost.arrays import is_traced, static
 from fsboost.checks import seed_of
 
 MOST_COPIES = 10  # of a row in a bootstrap sample; more are rarer than 1 in 10^7
@@ -35,8 +35,8 @@ class Sampling:
     def over(self, weight: Array) -> "Sampling":
         if self.subsample is None:
             return self
-        xp = numpy_for(weight)
-        xp = jnp if xp is np and len(weight.devices()) > 1 else xp
+        is_here = not is_traced(weight) and getattr(weight, "is_fully_addressable", True)
+        xp = np if is_here else jnp
         return replace(self, rank=xp.cumsum(xp.asarray(weight) > 0, dtype=np.uint32))
 
     def uniform(self, round_: Array, use: Use, index: Any) -> Array:

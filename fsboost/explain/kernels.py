@@ -23,7 +23,7 @@ def leaf_weights(columns: NDArray, weight: NDArray, splits: NDArray) -> NDArray[
 
 @functools.cache
 def _leaf_weights_kernel() -> Any:
-    inputs = reads(np.uint8, 2), reads(float, 1), reads(np.int32, 2)
+    inputs = reads(np.uint8, 2), reads(float, 1, "A"), reads(np.int32, 2)
     return compile_for(_leaf_weights, writes(float, 1), writes(np.uint16, 1), *inputs)
 
 

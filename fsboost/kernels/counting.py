@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fsboost.arrays import with_derivative_of
 from fsboost.kernels.formulas import BINS
 from fsboost.kernels.interface import Bins
 
@@ -79,7 +80,9 @@ def column_of_slots(bins: Bins) -> Array:
 def leaf_sums(values: Array, leaf: Array, n_leaves: int) -> Array:
     forms = {"cpu": leaf_sums_by_scatter, "default": leaf_sums_by_mask}
     branches = {name: functools.partial(form, n_leaves=n_leaves) for name, form in forms.items()}
-    return jax.lax.platform_dependent(values, leaf, **branches)
+    sums = jax.lax.platform_dependent(jax.lax.stop_gradient(values), leaf, **branches)
+    # The mask's derivative would keep leaves x rows of it, and the scatter's is a plain look-up.
+    return with_derivative_of(leaf_sums_by_scatter(values, leaf, n_leaves), sums)
 
 
 def leaf_sums_by_scatter(values: Array, leaf: Array, n_leaves: int) -> Array:

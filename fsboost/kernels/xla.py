@@ -1,6 +1,7 @@
 """The reference backend: plain JAX, for any device. `Backend` documents each function."""
 
 from collections.abc import Callable
+from typing import Any
 
 import chex
 import jax
@@ -121,9 +122,9 @@ def add_leaves(scores: Array, leaves: Array, leaf: Array) -> Array:
 
 
 def slope_sums(
-    g: Array, c: Array, weight: Array, leaf: Array, n_leaves: int
+    g: Array, c: Array, weight: Array, leaf: Array, n_leaves: int, by_leaf: Any = leaf_sums
 ) -> tuple[Array, Array, Array]:
-    sums = leaf_sums(jnp.vstack([g, c, weight]), leaf, n_leaves).T
+    sums = by_leaf(jnp.vstack([g, c, weight]), leaf, n_leaves).T
     return sums[:, : len(g)], sums[:, len(g) : -1], sums[:, -1:]
 
 

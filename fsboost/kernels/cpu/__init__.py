@@ -15,6 +15,7 @@ from jax import Array, ShapeDtypeStruct
 
 from fsboost.arrays import with_derivative_of
 from fsboost.kernels import xla
+from fsboost.kernels.counting import leaf_sums_by_scatter
 from fsboost.kernels.cpu import histograms, level, routing, scoring, sums
 from fsboost.kernels.cpu.bridge import run, threads_for
 from fsboost.kernels.cpu.histograms import BLOCK_SLOTS, Way
@@ -157,7 +158,7 @@ def leaf_sums(values: Array, leaf: Array, n_leaves: int) -> Array:
     chex.assert_shape(values, (..., len(leaf)))
     inputs, shape = [values.reshape(-1, len(leaf)), leaf], (*values.shape[:-1], n_leaves)
     result = _summed(sums.leaf_sums, inputs, shape, 2 * values.size, _replicated(n_leaves))
-    return with_derivative_of(xla.leaf_sums(values, leaf, n_leaves), result)
+    return with_derivative_of(leaf_sums_by_scatter(values, leaf, n_leaves), result)
 
 
 def slope_sums(
@@ -167,7 +168,9 @@ def slope_sums(
     inputs, shape = [g, c, weight, leaf], (3, n_leaves, len(g))
     by_leaf = _summed(sums.slope_sums, inputs, shape, 3 * g.size, _replicated(n_leaves), 4)
     result = by_leaf[0], by_leaf[1], by_leaf[2, :, :1]
-    return with_derivative_of(xla.slope_sums(g, c, weight, leaf, n_leaves), result)
+    return with_derivative_of(
+        xla.slope_sums(g, c, weight, leaf, n_leaves, leaf_sums_by_scatter), result
+    )
 
 
 def total(values: Array) -> Array:
