@@ -1,12 +1,15 @@
 import os
 import tempfile
 
-import jax
 import pytest
 
 
 def pytest_configure(config):
-    """Compiling takes most of the time, so workers and subprocesses share their programs."""
+    """Compiling takes most of the time, so workers and subprocesses share their programs.
+
+    They also compile with less care, unless this variable is 0, as it is in one of CI's runs.
+    """
+    os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
@@ -17,6 +20,8 @@ def pytest_configure(config):
 @pytest.fixture
 def compilations():
     """A list that grows by one entry whenever XLA compiles."""
+    import jax  # not before the variables above are set
+
     seen = []
 
     def listen(event, duration, **details):
