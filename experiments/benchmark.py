@@ -122,14 +122,17 @@ def predictions():
 def shap_values():
     task = simulated(100_000, 28, "squared").using(n_trees=500)
     ours, xgb, cat = (LIBRARIES[name](task)[0] for name in ("fsboost", "XGBoost", "CatBoost"))
-    calls = {
-        "fsboost": lambda: fb.explain.shap(ours, task.train.X),
-        "XGBoost": lambda: xgb.predict(xgboost_data(task.train, None), pred_contribs=True),
-        "CatBoost": lambda: cat.get_feature_importance(
-            catboost_data(task.train, None), "ShapValues"
-        ),
-    }
-    race("SHAP values of 100,000 rows x 28, 500 trees", calls)
+    for rows in task.train.take(slice(10_000)), task.train:
+        calls = {
+            "fsboost": functools.partial(fb.explain.shap, ours, rows.X),
+            "XGBoost": functools.partial(xgb.predict, xgboost_data(rows, None), pred_contribs=True),
+            "CatBoost": functools.partial(
+                cat.get_feature_importance, catboost_data(rows, None), "ShapValues"
+            ),
+        }
+        if rows is task.train:
+            del calls["XGBoost"]  # which would take minutes
+        race(f"SHAP values of {len(rows.y):,} rows x 28, 500 trees", calls)
 
 
 def folded(name, task, splitter, rates):
