@@ -19,7 +19,7 @@ from fsboost.kernels.cpu import abi
 from fsboost.kernels.cuda import launch
 
 needs_numba_cuda = pytest.mark.skipif(
-    importlib.util.find_spec("numba_cuda") is None, reason="numba-cuda runs only on Linux"
+    importlib.util.find_spec("numba_cuda") is None, reason="needs the cuda extra"
 )
 
 
