@@ -141,7 +141,7 @@ def test_a_fitted_model_takes_a_tables_columns_as_they_are():
     X, y, offset = policies()
     model = fb.fit(X, y, fb.losses.poisson(), offset=offset, n_trees=30)
     X.loc[:50, "brand"], X.loc[30:90, "town"] = "Tesla", "Atlantis"
-    inputs = {name: X[name].to_numpy(object if X[name].dtype == object else float) for name in X}
+    inputs = {name: X[name].to_numpy(object if X[name].dtype.kind == "O" else float) for name in X}
     values = run(to_onnx(model), inputs | {"offset": offset})
     np.testing.assert_allclose(values, model.predict(X, offset), rtol=1e-5)
 
