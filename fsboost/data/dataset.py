@@ -1,7 +1,6 @@
 """`Dataset`: checked and binned rows, ready for the pure core."""
 
 import dataclasses
-import functools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -107,7 +106,7 @@ def encode(
     declared = _declared(categorical, table)
     weight, fleet = targets.weight, objective.fleet
     uneven = None if (weight == weight[0]).all() else weight
-    residuals = functools.cache(lambda: residuals_at(start, objective, targets))
+    residuals = residuals_at(start, objective, targets)
     bins = aligned_bytes((len(table.names), objective.rows_here))
     is_plain = table.matrix is not None and not declared  # and so binned in one pass, at the end
 
@@ -117,7 +116,7 @@ def encode(
         encodings: Sequence[Encoding]
         if isinstance(column, Labels) or name in declared:
             column = as_labels(column)
-            encodings = fit_levels(name, column, weight, residuals(), max_bins, seed, fleet)
+            encodings = fit_levels(name, column, weight, residuals, max_bins, seed, fleet)
         elif fleet.has_peers:
             encodings = [fit_numbers(name, *pooled(column, weight, fleet), max_bins)]
         else:
