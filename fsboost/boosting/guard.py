@@ -73,7 +73,7 @@ def _along(problem: Problem, step: Array, first_order: Array, exact: bool) -> Ar
     moves, slope = (step != 0).any(axis=1), (sums.g * step).sum(axis=1)
     if exact:
         flat = 8 * jnp.finfo(step.dtype).eps * abs(slope)
-        return minimise(trial, moves, noise(), flat=flat)
+        return minimise(trial, moves, noise(), flat=flat).t
 
     bend = sums.h * step + (0 if sums.cross is None else (sums.cross * step[:, None]).sum(axis=2))
     predicted, actual = -slope - (bend * step).sum(axis=1) / 2 - cost(step), -change(step)
@@ -82,7 +82,7 @@ def _along(problem: Problem, step: Array, first_order: Array, exact: bool) -> Ar
     def search() -> Array:
         floor = noise()
         stands = agrees | (~first_order & (predicted < floor) & (abs(actual) < 2 * floor))
-        return jnp.where(stands, 1, minimise(trial, moves & ~stands, floor))
+        return jnp.where(stands, 1, minimise(trial, moves & ~stands, floor).t)
 
     return jax.lax.cond((agrees | ~moves).all(), lambda: jnp.ones_like(slope), search)
 

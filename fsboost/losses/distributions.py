@@ -89,7 +89,10 @@ def _negative_binomial(f: Array, y: Array) -> Array:
 def _zero_inflated(f: Array, y: Array) -> Array:
     log_rate, log_odds = f
     rate = jnp.exp(log_rate)
-    at_zero = softplus(-log_odds) - softplus(-log_odds - rate)
+    # Two forms of one value, each for the side on which its softplus terms are small.
+    mostly_extra = softplus(-log_odds) - softplus(-log_odds - rate)
+    mostly_poisson = rate + softplus(log_odds) - softplus(log_odds + rate)
+    at_zero = jnp.where(log_odds + rate > 0, mostly_extra, mostly_poisson)
     otherwise = softplus(log_odds) + poisson_deviance(log_rate, y) + log_factorial_excess(y)
     return jnp.where(y > 0, otherwise, at_zero)
 

@@ -1,5 +1,8 @@
 """The best constant raw score, for any loss."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -10,41 +13,62 @@ from fsboost.losses.objective import Objective
 
 RUNAWAY = 1e12  # a loss that falls by this many times its first size has no minimum
 PLATEAU = 12.0  # raw scores up to this keep a usable gradient under a log or logit link
-SWEEPS = 30  # over the outputs, at most; the trees finish what these leave
+TURNS = 30  # line searches per output, at most; the trees finish what these leave
+LOOSE = 0.01  # among several outputs, a line search ends at this share of its first slope
 
-_Sweep = tuple[Array, Array, Array, Array]
+
+class Descent(NamedTuple):
+    intercept: Array  # (K,)
+    step: Array  # (K,): the last one
+    gradient: Array  # (K,): the total, before that step
+    inverse: Array  # (K, K): the hessian's, as the steps have shown it
+    axis: Array  # the output to move next, or K for all together
+    turn: Array
+    idle: Array  # turns since one last moved
+    fall: Array  # in the total loss
 
 
 @programs.jit
 def fit_intercept(objective: Objective) -> tuple[Array, Array]:
-    """Minimise one output at a time. Return the (K,) intercept, and whether it is bounded."""
+    """Return the (K,) intercept, and whether it is bounded.
+
+    Searches along each output are safe from any start and at kinks. Between such sweeps,
+    quasi-Newton steps follow the ridges on which outputs make up for each other.
+    """
     fixed = jax.lax.stop_gradient(objective)
-    outputs = objective.loss.outputs
+    outputs, total = objective.loss.outputs, objective.kernels.total
+    ways, most_turns = (1, 3) if outputs == 1 else (outputs + 1, TURNS * (outputs + 1))
 
-    axes = jnp.eye(outputs, dtype=objective.weight.dtype)
-    turns = 1 if outputs == 1 else outputs + 1
-
-    def improve(carry: _Sweep) -> _Sweep:
-        intercept, before_sweep, turn, idle = carry
-        # A sweep ends with a search along all its moves together, which follows a ridge.
-        direction = jnp.vstack([axes, intercept - before_sweep])[turn % turns]
-        better = _improved(fixed, intercept, direction)
-        moved = (abs(better - intercept) > NOISE * abs(intercept)).any()
+    def improve(before: Descent) -> Descent:
+        start, axis = before.intercept, before.axis
+        losses, gradients = fixed.losses(start[:, None]), fixed.gradient(start[:, None])
+        noise, gradient = NOISE * total(abs(losses)), total(gradients)
+        inverse, direction = before.inverse, jnp.ones_like(start)
         if outputs > 1:
-            before, after = (fixed.losses(point[:, None]) for point in (intercept, better))
-            moved &= fixed.mean(before - after) > NOISE / 100 * fixed.mean(abs(after))
-        before_sweep = jnp.where(turn % turns == outputs, better, before_sweep)
-        return better, before_sweep, turn + 1, jnp.where(moved, 0, idle + 1)
+            inverse = _bfgs(inverse, before.step, gradient - before.gradient)
+            direction = _direction(inverse, gradient, axis, start)
 
-    def unfinished(carry: _Sweep) -> Array:
-        *_, turn, idle = carry
-        return (idle < turns) & (turn < (3 if outputs == 1 else SWEEPS * turns))
+        def change_at(point: Array) -> Array:
+            return total(fixed.losses(point[:, None]) - losses)
+
+        end, change = _best_along(fixed, start, direction, gradients, change_at, noise)
+        moved = (abs(end - start) > NOISE * abs(start)).any()
+        if outputs > 1:
+            end = _off_the_plateau(end, direction != 0, lambda at: change_at(at) <= change + noise)
+            moved &= -change > noise / 100
+        axis = jnp.where(moved & (axis == outputs), axis, (axis + 1) % ways)
+        counts = before.turn + 1, jnp.where(moved, 0, before.idle + 1)
+        return Descent(end, end - start, gradient, inverse, axis, *counts, before.fall - change)
+
+    def unfinished(descent: Descent) -> Array:
+        return (descent.idle < ways) & (descent.turn < most_turns)
 
     guess, loss = _first_guess(fixed)
-    first = guess, guess, jnp.zeros((), int), jnp.zeros((), int)
-    intercept, *_ = jax.lax.while_loop(unfinished, improve, first)
-    fall = loss - fixed.mean(fixed.losses(intercept[:, None]))
-    return _at_minimum(objective, intercept), ~(fall > RUNAWAY * (1 + abs(loss)))
+    still, zero = jnp.zeros_like(guess), jnp.int32(0)
+    first = Descent(guess, still, still, jnp.diag(still), zero, zero, zero, still[0])
+    last = jax.lax.while_loop(unfinished, improve, first)
+    is_bounded = ~(last.fall / fixed.total_weight > RUNAWAY * (1 + abs(loss)))
+    return _at_minimum(objective, last.intercept), is_bounded
 
 
 def _first_guess(objective: Objective) -> tuple[Array, Array]:
@@ -58,48 +82,67 @@ def _first_guess(objective: Objective) -> tuple[Array, Array]:
     return starts[best, :, 0], losses[best]
 
 
-def _improved(objective: Objective, intercept: Array, direction: Array) -> Array:
-    """The least loss on the line through `intercept`."""
-    total, epsilon = objective.kernels.total, jnp.finfo(intercept.dtype).eps
+def _bfgs(inverse: Array, step: Array, rise: Array) -> Array:
+    """Learn from a step, and the gradient's rise along it. A start of zeros needs no scale."""
+    bend = (step * rise).sum()
+    along, seen = step / bend, (inverse * rise).sum(axis=1)
+    half = jnp.outer(along, (bend + (rise * seen).sum()) / 2 * along - seen)
+    return jnp.where((bend > 0) & jnp.isfinite(half).all(), inverse + half + half.T, inverse)
 
-    def slopes(point: Array) -> Array:
-        gradient = objective.gradient(point[:, None])
-        return jnp.where(direction[:, None] != 0, direction[:, None] * gradient, 0).sum(axis=0)
 
-    losses, first = objective.losses(intercept[:, None]), slopes(intercept)
-    sign, flat = -jnp.sign(total(first)), 8 * epsilon * total(abs(first))
+def _direction(inverse: Array, gradient: Array, axis: Array, start: Array) -> Array:
+    """Along one output or all, as long as Newton's step if the curvature is known."""
+    alone = abs(jnp.diag(inverse) * gradient)
+    alone = jnp.where((alone > 0) & (alone < jnp.inf), alone, 1) * (jnp.arange(len(alone)) == axis)
+    step = jnp.where(axis == len(alone), (inverse * gradient).sum(axis=1), alone)
+    # On a plateau that step would leap to where the loss is all rounding.
+    return step / jnp.maximum(1, (abs(step) / jnp.maximum(1, abs(start))).max())
+
+
+def _best_along(
+    objective: Objective,
+    start: Array,
+    direction: Array,
+    gradients: Array,
+    change_at: Callable[[Array], Array],
+    noise: Array,
+) -> tuple[Array, Array]:
+    """The point of least loss on the line through `start`, and the change in the total loss."""
+    total, epsilon = objective.kernels.total, jnp.finfo(start.dtype).eps
+
+    def along(per_output: Array) -> Array:
+        return jnp.where(direction != 0, direction * per_output, 0).sum()
+
+    slope = along(total(gradients))
+    sign, flat = -jnp.sign(slope), 8 * epsilon * along(jnp.sign(direction) * total(abs(gradients)))
 
     def trial(t: Array) -> tuple[Array, Array]:
-        point = intercept + t * sign * direction
-        return total(objective.losses(point[:, None]) - losses), sign * total(slopes(point))
+        point = start + t * sign * direction
+        return change_at(point), sign * along(total(objective.gradient(point[:, None])))
 
-    noise = NOISE * total(abs(losses))
-    resolution = epsilon / 2 * jnp.where(direction != 0, abs(intercept / direction), jnp.inf).min()
-    t = minimise(trial, abs(total(first)) > flat, noise, flat=flat, resolution=resolution)
-    better = jnp.where(t > 0, intercept + t * sign * direction, intercept)
-    return better if len(better) == 1 else _off_the_plateau(objective, better, direction != 0)
+    enough = jnp.maximum(flat, LOOSE * abs(slope)) if len(start) > 1 else flat
+    resolution = epsilon / 2 * jnp.where(direction != 0, abs(start / direction), jnp.inf).min()
+    best = minimise(trial, abs(slope) > flat, noise, flat=enough, resolution=resolution)
+    return jnp.where(best.t > 0, start + best.t * sign * direction, start), best.change
 
 
-def _off_the_plateau(objective: Objective, intercept: Array, moved: Array) -> Array:
+def _off_the_plateau(point: Array, moved: Array, is_no_worse: Callable[[Array], Array]) -> Array:
     """Halve far outputs while that costs nothing.
 
     The best constant may lie at infinity, as for a dispersion of 0. So far out the gradient
     underflows, and no tree could bring the output back.
     """
-    total = objective.kernels.total
-    losses = objective.losses(intercept[:, None])
 
-    def halve(k: Array, point: Array) -> Array:
-        def is_idle(point: Array) -> Array:
-            def costs_nothing() -> Array:
-                nearer = objective.losses(point.at[k].divide(2)[:, None])
-                return total(nearer - losses) <= NOISE * total(abs(losses))
+    def halve_one(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        point, far = carry
+        chosen = jnp.arange(len(point)) == jnp.argmax(far)
+        nearer = jnp.where(chosen, point / 2, point)
+        is_free = is_no_worse(nearer)
+        far &= ~chosen | (is_free & (abs(nearer) > PLATEAU))
+        return jnp.where(is_free, nearer, point), far
 
-            return jax.lax.cond(moved[k] & (abs(point[k]) > PLATEAU), costs_nothing, lambda: False)
-
-        return jax.lax.while_loop(is_idle, lambda point: point.at[k].divide(2), point)
-
-    return jax.lax.fori_loop(0, len(intercept), halve, intercept)
+    first = point, moved & (abs(point) > PLATEAU)
+    return jax.lax.while_loop(lambda carry: carry[1].any(), halve_one, first)[0]
 
 
 @jax.custom_jvp

@@ -36,8 +36,8 @@ def minimise(
     *,
     flat: ArrayLike | None = None,
     resolution: ArrayLike = 0.0,
-) -> Array:
-    """Return each active search's best t > 0, starting from 1, or 0 if none improves.
+) -> Point:
+    """Return each active search's best point, starting from t = 1. If none improves, t is 0.
 
     `trial(t)` gives the objective's change and slope. Changes below `noise` mean nothing.
     Without `flat`, t is found within a factor of 2. With it the search goes on until
@@ -80,4 +80,4 @@ def minimise(
 
     origin, infinity = Point(zero, zero, zero), Point(zero + jnp.inf, zero, zero)
     first = Search(jnp.int32(0), active, zero + 1, origin, infinity, origin)
-    return jax.lax.while_loop(unfinished, advance, first).best.t
+    return jax.lax.while_loop(unfinished, advance, first).best

@@ -82,18 +82,20 @@ def from_the_root(sums: Sums, penalty: Penalty, method: str) -> Array:
     """
     leaf = jnp.arange(len(sums.g))
     bits = len(sums.g) >> jnp.arange(1, len(sums.g).bit_length() + 1)  # deepest level first
+    outputs = sums.g.shape[1]
 
-    def merge(node: Sums, bit: Array) -> tuple[Sums, Sums]:
-        return jax.tree.map(lambda part: part + part[leaf ^ bit], node), node
+    def merge(node: Array, bit: Array) -> tuple[Array, Array]:
+        return node + node[leaf ^ bit], node
 
-    def value(parent: Array, node: Sums) -> tuple[Array, None]:
+    def value(parent: Array, node: Array) -> tuple[Array, None]:
+        g, h, weight = jnp.hsplit(node, [outputs, 2 * outputs])
         pull = penalty.l2 * parent if method == "auto" else 0
-        light = node.h < penalty.min_curvature
+        light = h < penalty.min_curvature
         if penalty.min_weight is not None:
-            light |= node.weight < penalty.min_weight
+            light |= weight < penalty.min_weight
         if method != "newton":  # whose empty leaves are 0, as in other libraries
-            light |= node.weight == 0
-        return jnp.where(light, parent, newton_step(node.g - pull, node.h, penalty)), None
+            light |= weight == 0
+        return jnp.where(light, parent, newton_step(g - pull, h, penalty)), None
 
-    _, levels = jax.lax.scan(merge, sums._replace(cross=None), bits)
+    _, levels = jax.lax.scan(merge, jnp.hstack([sums.g, sums.h, sums.weight]), bits)
     return jax.lax.scan(value, jnp.zeros_like(sums.g), levels, reverse=True)[0]
