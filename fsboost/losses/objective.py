@@ -1,5 +1,7 @@
 """A loss on a set of rows: its values and, by autodiff, its derivatives."""
 
+import contextlib
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -14,6 +16,7 @@ from fsboost.fleet import ALONE, Fleet
 from fsboost.kernels import BACKENDS
 from fsboost.kernels.interface import Backend
 from fsboost.kernels.sharded import Sharded
+from fsboost.losses.diagonal import Tangled, hessian_diagonal
 from fsboost.losses.loss import Loss, RowFunction
 
 FULL_HESSIAN_OUTPUTS = 6  # beyond this, K^2 arrays of n rows cost more than they gain
@@ -103,6 +106,9 @@ class Objective:
         return diagonal, jnp.stack(above)
 
     def _hessian_diagonal(self, boost: Array) -> Array:
+        with contextlib.suppress(Tangled):
+            return self.evaluate(functools.partial(hessian_diagonal, self.loss.fn), boost)
+
         def entry(k: Array) -> Array:
             def slope(f: Array, y: Any) -> Array:
                 return jax.grad(self.loss.fn)(f, y)[k]

@@ -88,7 +88,7 @@ def from_the_root(sums: Sums, penalty: Penalty, method: str) -> Array:
         return node + node[leaf ^ bit], node
 
     def value(parent: Array, node: Array) -> tuple[Array, None]:
-        g, h, weight = jnp.hsplit(node, [outputs, 2 * outputs])
+        g, h, weight = jnp.split(node, [outputs, 2 * outputs], axis=1)
         pull = penalty.l2 * parent if method == "auto" else 0
         light = h < penalty.min_curvature
         if penalty.min_weight is not None:
