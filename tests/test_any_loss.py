@@ -39,13 +39,13 @@ def scaled(factor, loss, f, y):
 def test_the_scales_of_y_and_of_the_loss_do_not_matter(loss, family):
     (X, y), (test_X, test_y) = smooth(family), smooth(family, seed=1, rows=20_000)
 
-    def test_loss(y_scale, loss_scale):
+    def test_loss(y_scale, loss_scale, n_trees=80):
         rescaled = fb.Loss(Partial(scaled, loss_scale, loss.fn), loss.link)
-        predicted = fb.fit(X, y * y_scale, rescaled, n_trees=80).predict(test_X) / y_scale
+        predicted = fb.fit(X, y * y_scale, rescaled, n_trees=n_trees).predict(test_X) / y_scale
         return loss(np.log(predicted) if loss.link == "log" else predicted, test_y).mean()
 
     plain = test_loss(1.0, 1.0)
-    assert plain < 0.95 * loss(fb.fit(X, y, loss, n_trees=0).intercept, test_y).mean()
+    assert plain < 0.95 * test_loss(1.0, 1.0, n_trees=0)
     for scales in (1e6, 1.0), (1e-6, 1.0), (1.0, 1e6), (1.0, 1e-6):
         np.testing.assert_allclose(test_loss(*scales), plain, rtol=0.01, err_msg=str(scales))
 

@@ -41,7 +41,7 @@ def test_losses_of_the_residual():
 
 def test_the_expectile_is_scipys():
     y = RNG.lognormal(size=N)
-    model = fb.fit(X, y, losses.expectile(0.9), n_trees=0)
+    model = fb.fit(X, y, losses.expectile(0.9), n_trees=0, depth=2)
     np.testing.assert_allclose(model.intercept, stats.expectile(y, 0.9), rtol=1e-5)
 
 
@@ -56,9 +56,9 @@ def test_softmax_far_into_its_tails():
     np.testing.assert_allclose(diagonal, p * rest, rtol=1e-4, atol=1e-36)
 
 
-def zero_inflated(y, rate, odds):
+def zero_inflated(y, rate, log_odds):
     poisson = stats.poisson.logpmf(y, rate)
-    return np.where(y > 0, poisson, np.logaddexp(np.log(odds), poisson)) - np.log1p(odds)
+    return np.where(y > 0, poisson, np.logaddexp(log_odds, poisson)) - np.logaddexp(0, log_odds)
 
 
 def compound_poisson(y, mean, dispersion, power):
@@ -86,8 +86,8 @@ DENSITIES = {
         (COUNTS, [-6, -3, 0, 2, 8], [-12, -5, -1, 0, 3, 9]),
     ),
     "zero_inflated_poisson": (
-        lambda y, a, b: zero_inflated(y, np.exp(a), np.exp(b)),
-        (COUNTS, LOGS, [-30, -2, 0, 3, 30]),
+        lambda y, a, b: zero_inflated(y, np.exp(a), b),
+        (COUNTS, LOGS, [-3000, -30, -2, 0, 3, 30]),
     ),
     "tweedie_likelihood": (
         np.vectorize(
@@ -207,23 +207,24 @@ def test_known_parameters_come_back(name):
     loss, parameters, sampler, expected = RECOVERIES[name]
     rng = np.random.default_rng(1)
     draw = getattr(type(rng), sampler) if isinstance(sampler, str) else sampler
-    model = fb.fit(X, draw(rng, *parameters(X)), loss, n_trees=200, depth=2)
+    model = fb.fit(X, draw(rng, *parameters(X)), loss, n_trees=60, depth=2, learning_rate=0.3)
     tolerance = 0.1 if loss.outputs > 1 and name != "quantiles" else 0.04
     np.testing.assert_allclose(model.predict(CELLS), expected(*parameters(CELLS)), rtol=tolerance)
 
 
-@pytest.mark.parametrize(("power", "currency"), [(1.3, 1.0), (1.7, 5000.0)])
-def test_the_tweedie_power_comes_back_while_the_dispersion_varies(power, currency):
-    rng = np.random.default_rng(2)
-    X, parameters = rng.integers(2, size=(50_000, 2)), by_cell([0.5, 4.0], [1.0, 3.0])
-    y = currency * sample_tweedie(rng, *parameters(X), power)
-    model = fb.fit(X, y, losses.tweedie_likelihood(), n_trees=25, depth=2, learning_rate=0.3)
-    mean, dispersion, found = model.predict(CELLS).T
-    assert np.ptp(found) == 0 and abs(found[0] - power) < 0.03
-    np.testing.assert_allclose(mean / currency, parameters(CELLS)[0], rtol=0.06)
-    np.testing.assert_allclose(
-        dispersion / currency ** (2 - found), parameters(CELLS)[1], rtol=0.06
-    )
+@pytest.mark.usefixtures("optimised")
+def test_the_tweedie_power_comes_back_while_the_dispersion_varies():
+    for power, currency in (1.3, 1.0), (1.7, 5000.0):
+        rng = np.random.default_rng(2)
+        X, parameters = rng.integers(2, size=(50_000, 2)), by_cell([0.5, 4.0], [1.0, 3.0])
+        y = currency * sample_tweedie(rng, *parameters(X), power)
+        model = fb.fit(X, y, losses.tweedie_likelihood(), n_trees=25, depth=2, learning_rate=0.3)
+        mean, dispersion, found = model.predict(CELLS).T
+        assert np.ptp(found) == 0 and abs(found[0] - power) < 0.03
+        np.testing.assert_allclose(mean / currency, parameters(CELLS)[0], rtol=0.06)
+        np.testing.assert_allclose(
+            dispersion / currency ** (2 - found), parameters(CELLS)[1], rtol=0.06
+        )
 
 
 def test_factories_check_their_parameters():

@@ -64,6 +64,7 @@ def test_early_stopping_sees_changes_that_the_float32_mean_cannot():
     assert exact[chosen - 1] - exact.min() < np.spacing(np.float32(abs(exact[-1]))) / 8
 
 
+@pytest.mark.usefixtures("optimised")
 def test_without_n_trees_the_chosen_number_is_refitted_on_all_rows():
     X, y = coarse()
     model = fb.fit(X, y)

@@ -207,7 +207,9 @@ for _ in range(10):
     model = fb.fit(X, y, fb.losses.poisson(), n_trees=8)
     print(hashlib.sha256(model.predict(X).tobytes()).hexdigest())
 """
-    digests = _run(script, CORES="one").stdout.split() + _run(script, CORES="all").stdout.split()
+    as_users_compile = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "0", "XLA_FLAGS": ""}
+    runs = (_run(script, CORES=cores, **as_users_compile) for cores in ("one", "all"))
+    digests = [digest for run in runs for digest in run.stdout.split()]
     assert len(digests) == 20 and len(set(digests)) == 1
 
 

@@ -22,7 +22,7 @@ WEIGHT, OFFSET = RNG.uniform(0.1, 3, ROWS), RNG.normal(0, 0.5, ROWS)
 )
 def test_log_link_losses_are_half_of_scikit_learns_deviance(loss, power):
     _, y = coarse("tweedie" if power < 2 else "gamma")
-    ours = 2 * jax.vmap(loss)(OFFSET, y).mean()
+    ours = 2 * jax.jit(jax.vmap(loss))(OFFSET, y).mean()
     np.testing.assert_allclose(ours, mean_tweedie_deviance(y, np.exp(OFFSET), power=power), 1e-5)
 
 
@@ -31,19 +31,18 @@ def test_logistic_is_the_log_loss_and_keeps_its_curvature_in_the_tails():
     loss = fb.losses.logistic()
     np.testing.assert_allclose(jax.vmap(loss)(OFFSET, y).mean(), log_loss(y, expit(OFFSET)), 1e-5)
     f = np.array([-80.0, -15, 0, 15, 80])
-    curvature = jax.vmap(jax.hessian(loss), (0, None))(f, 1.0)
+    curvature = jax.jit(jax.vmap(jax.hessian(loss), (0, None)))(f, 1.0)
     np.testing.assert_allclose(curvature, expit(f) * expit(-f), rtol=1e-4)
 
 
 @pytest.mark.parametrize("family", GLM_LOSSES)
 def test_the_intercept_minimises_the_loss_with_weights_and_offsets(family):
-    X, y = coarse(family)
-    loss = GLM_LOSSES[family]
-    model = fb.fit(X, y, loss, weight=WEIGHT, offset=OFFSET, n_trees=0)
+    loss, (_, y) = GLM_LOSSES[family], coarse(family)
+    found = intercept(loss, y, weight=WEIGHT, offset=OFFSET)
     with jax.enable_x64():
         total = jax.jit(lambda b, y: WEIGHT @ jax.vmap(loss)(b + OFFSET, y))
         best = minimize_scalar(lambda b: float(total(b, y)), bracket=(-1, 1), tol=1e-10).x
-    np.testing.assert_allclose(model.intercept, best, atol=1e-5)
+    np.testing.assert_allclose(found, best, atol=1e-5)
 
 
 def intercept(loss, y, **options):
@@ -57,6 +56,14 @@ def test_the_intercept_needs_no_curvature_and_no_good_start(scale):
     np.testing.assert_allclose(intercept(Partial(pinball, 0.9), y, weight=WEIGHT), quantile, 1e-5)
     np.testing.assert_allclose(np.exp(intercept(poisson, y)), y.mean(), 1e-5)
     np.testing.assert_allclose(intercept(lambda f, y: f - y * jnp.log(f), y), y.mean(), 1e-5)
+
+
+def test_the_intercept_follows_a_narrow_ridge_among_many_outputs():
+    rng = np.random.default_rng(0)
+    mixing, y = np.float32(np.eye(9) + 10), rng.normal(size=(ROWS, 9)) + 3 * np.arange(9)
+    loss = fb.Loss(lambda f, y: jnp.sum((mixing @ (f - y)) ** 2), outputs=9)
+    found = fb.init(fb.prepare(np.zeros((ROWS, 1)), y, loss), loss).intercept
+    np.testing.assert_allclose(found, y.mean(axis=0), atol=0.01)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ def run(path):
     return names
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize("path", NOTEBOOKS[1:], ids=lambda path: path.stem)
 def test_a_notebook_runs_and_its_assertions_hold(path):
     run(path)

@@ -45,6 +45,7 @@ def test_the_programs_of_old_losses_are_let_go(monkeypatch):
             n_trees=1,
             depth=1,
             method="newton",
+            intercept=0,
         )
         counts.append(live_programs())
     assert counts[3] <= counts[2] <= counts[1]
@@ -96,3 +97,12 @@ def test_a_process_sends_a_bounded_sketch_that_gives_nearly_the_same_bins():
     )
     assert near.missing_bin == exact.missing_bin == 0
     assert np.mean(near.bin(Numbers(values)) != exact.bin(Numbers(values))) < 0.01
+
+
+def test_slicing_a_model_and_checking_new_rows_compile_nothing(compilations):
+    (X, y), loss = coarse("poisson"), fb.losses.poisson()
+    fb.fit(X, y, loss, n_trees=9)
+    compilations.clear()
+    model = fb.fit(X[:-3], y[:-3], loss, n_trees=9)
+    assert model[:7].n_trees == 7 and isinstance(model[:7].trees.leaves, jax.Array)
+    assert compilations == []

@@ -3,7 +3,6 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -38,6 +37,8 @@ def test_vmap_agrees_with_a_loop():
         np.testing.assert_allclose(models.history.train[i], model.history.train, rtol=1e-5)
     with pytest.raises(ValueError, match=r"batch of models.*vmap"):
         models.predict(VALID[0])
+    with pytest.raises(ValueError, match="batch of models"):
+        models[:2]
 
 
 @pytest.mark.parametrize(
@@ -62,12 +63,14 @@ def test_grad_agrees_with_finite_differences(settings):
             "weight": rng.uniform(0.5, 1.2, ROWS),
             "power": 1.4,
         }
-        at = jax.tree.map(jnp.asarray, at)
-        gradient, splits = jax.jit(jax.grad(outcome, has_aux=True))(at)
-        evaluate = jax.jit(outcome)
+        at = jax.tree.map(np.asarray, at)
+        evaluate = jax.jit(jax.value_and_grad(outcome, has_aux=True))
+        (_, splits), gradient = evaluate(at)
         for name in [name for name in at if at[name] is not None]:
             nudge = 1e-6 * rng.normal(size=at[name].shape)
-            (up, same), (down, _) = (evaluate(at | {name: at[name] + s * nudge}) for s in (1, -1))
+            (up, same), (down, _) = (
+                evaluate(at | {name: at[name] + s * nudge})[0] for s in (1, -1)
+            )
             jax.tree.map(np.testing.assert_array_equal, same, splits)
             assert abs(up - down) > 1e-12
             np.testing.assert_allclose(

@@ -49,6 +49,7 @@ def test_every_fold_equals_a_fit_on_its_rows():
         )
 
 
+@pytest.mark.usefixtures("optimised")
 def test_held_out_rows_change_no_tree_of_their_fold():
     folds = list(model_selection.KFold(4).split(X))
     before = on_policies(*actuarial(), folds=folds)

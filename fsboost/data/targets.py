@@ -152,8 +152,12 @@ def check_domain(loss: Loss, y: Any, counts: NDArray[np.bool_]) -> None:
         domain = Partial(label, loss.outputs)  # JAX would clamp an index past the last class
     if domain is None:
         return
-    valid = np.asarray(jax.vmap(domain)(y)).reshape(len(counts), -1).all(axis=1)
-    rule = getattr(domain, "func", domain).__doc__
+    function = getattr(domain, "func", domain)
+    # The catalogue's take whole NumPy arrays, so that a new number of rows compiles nothing.
+    is_ours = getattr(function, "__module__", None) == label.__module__
+    with np.errstate(invalid="ignore"):  # a row of no weight may hold anything
+        verdicts = np.asarray(domain(y) if is_ours else jax.vmap(domain)(y))
+    valid, rule = verdicts.reshape(len(counts), -1).all(axis=1), function.__doc__
     remedy = f"The loss needs {rule.strip().splitlines()[0]}. " if rule else ""
     remedy += "Correct or drop such rows, or choose another loss."
     values = y if isinstance(y, np.ndarray) else None

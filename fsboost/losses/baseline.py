@@ -35,9 +35,10 @@ def baseline(objective: Objective, intercept: Any) -> Baseline:
             "is minimised, so negate a log-likelihood), and that y is valid for it."
         )
     check_losses(start.position, objective.fleet)
+    shown = np.asarray(intercept).squeeze()
     refuse_rows(
         ~np.isfinite(objective.fleet.own(start.slopes.g)).all(axis=0),
-        f"The gradient of loss is not finite, with the intercept {np.squeeze(intercept)},",
+        f"The gradient of loss is not finite, with the intercept {shown},",
         "Look for a log, root or division of 0. In jnp.where, the branch that is not taken must "
         "be finite too: give it a safe argument, or use jax.scipy.special.xlogy.",
     )

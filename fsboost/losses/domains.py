@@ -18,6 +18,11 @@ def positive(y: Any) -> Any:
     return y > 0
 
 
+def tweedie_range(power: Any, y: Any) -> Any:
+    """y >= 0, and y > 0 for a power of 2 or more"""
+    return (y > 0) | ((y == 0) & (power < 2))
+
+
 def count(y: Any) -> Any:
     """whole numbers y >= 0, with the exposure as an offset"""
     return (y >= 0) & (y % 1 == 0)

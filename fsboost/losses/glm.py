@@ -1,14 +1,12 @@
 """The exponential-family losses. Each is half the unit deviance, so it is zero at a perfect fit."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from fsboost.checks import number
-from fsboost.losses.domains import non_negative, positive, proportion
+from fsboost.losses.domains import non_negative, positive, proportion, tweedie_range
 from fsboost.losses.loss import Loss
 from fsboost.losses.special import box_cox, softplus
 
@@ -36,14 +34,7 @@ def gamma() -> Loss:
 def tweedie(power: ArrayLike = 1.5) -> Loss:
     """Variance proportional to mean^power, from 1 (Poisson) to 3, with a log link."""
     power = number(power, "power", at_least=1, at_most=3)
-    return Loss(
-        Partial(tweedie_deviance, power), link="log", domain=Partial(_tweedie_domain, power)
-    )
-
-
-def _tweedie_domain(power: Any, y: Any) -> Any:
-    """y >= 0, and y > 0 for a power of 2 or more"""
-    return (y > 0) | ((y == 0) & (power < 2))
+    return Loss(Partial(tweedie_deviance, power), link="log", domain=Partial(tweedie_range, power))
 
 
 def _squared_error(f: Array, y: Array) -> Array:

@@ -87,10 +87,12 @@ class Ensemble:
         if not isinstance(trees, slice) or trees.start or trees.step not in (None, 1):
             raise TypeError("Each tree corrects those before it, so slice a model as model[:m].")
         self._check_has_stages()
-        first = jax.tree.map(lambda array: array[trees], self.trees)
+        self._check_is_single()
+        whole = self._on_host[1].trees if self._on_host else self.trees  # NumPy compiles nothing
+        first = jax.tree.map(lambda array: array[trees], whole)
         if self.combination == "mean":
             first = replace(first, leaves=first.leaves * (self.n_trees / max(1, len(first.leaves))))
-        return replace(self, trees=first)
+        return replace(self, trees=jax.tree.map(jax.device_put, first))
 
     def __repr__(self) -> str:
         shape = np.shape(self.trees.leaves)
@@ -113,6 +115,10 @@ class Ensemble:
             return None
         return np.asarray(self.intercept), HostTrees.of(self.trees)
 
+    def _check_is_single(self) -> None:
+        if self.trees.leaves.ndim != 3:
+            raise ValueError("This is a batch of models. Use jax.vmap(lambda m: m.predict(X)).")
+
     def _check_has_stages(self) -> None:
         if self.combination == "rescaled":
             raise ValueError(
@@ -130,8 +136,7 @@ class Ensemble:
 
     def _stages(self, X: Any, offset: Any, link: Link, groups: list[slice]) -> Iterator[Any]:
         """Check the input at once; then yield the prediction as each group of trees is added."""
-        if self.trees.leaves.ndim != 3:
-            raise ValueError("This is a batch of models. Use jax.vmap(lambda m: m.predict(X)).")
+        self._check_is_single()
         wants_jax = isinstance(X, Array | Dataset)
         traced = isinstance(offset, jax.core.Tracer) or (wants_jax and is_traced(X))
         # An accelerator predicts for the rows that it holds already.
@@ -153,7 +158,7 @@ class Ensemble:
                 scores = raw_scores(total, intercept.reshape(-1), offset, self.offset_to)
                 values = invert(link, scores, xp)
                 values = values[0] if len(values) == 1 else values.T
-                yield jnp.asarray(values) if wants_jax else values
+                yield jax.device_put(values) if wants_jax else values
 
         return stages()
 

@@ -35,7 +35,7 @@ def add_on_host(boost: NDArray, held: HostTrees, rows: Any) -> NDArray:
     for number, unseen in enumerate(rows.unseen.patterns):
         chosen, leaves = np.flatnonzero(rows.unseen.pattern == number), held.leaves
         if number:
-            with jax.ensure_compile_time_eval():
+            with jax.core.eval_context():  # now, even if the caller is being traced
                 averaged = _averaged_leaves(held.trees, unseen, rows.unseen.shares)
             leaves = np.ascontiguousarray(np.asarray(averaged).mT, boost.dtype)
         sums = boost.take(chosen, 1)
