@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 
 T = TypeVar("T")
 
@@ -48,6 +50,17 @@ def padded_to(size: int, array: Any, axis: int = 0, mode: str = "edge") -> Any:
 def choose(condition: jax.Array, when_true: T, when_false: T) -> T:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(lambda a, b: jax.numpy.where(condition, a, b), when_true, when_false)
+
+
+def decided(outcome: T) -> T:
+    """Mark a search's outcome, which `recomputed` keeps, and so does not search for again."""
+    return jax.tree.map(lambda array: checkpoint_name(array, "decided"), outcome)
+
+
+def recomputed(body: Callable[..., T]) -> Callable[..., T]:
+    """A scan's body that reverse mode runs again, in place of storing hundreds of its arrays."""
+    policy = jax.checkpoint_policies.save_only_these_names("decided")
+    return jax.checkpoint(body, prevent_cse=False, policy=policy)
 
 
 @jax.custom_jvp

@@ -88,6 +88,16 @@ def test_grad_is_finite_through_line_searches_and_several_outputs(loss):
     assert -np.inf < jax.grad(final_loss)(0.1) < 0
 
 
+def test_grad_keeps_a_few_numbers_for_each_row_and_tree():
+    data = fb.prepare(*TRAIN, fb.losses.tweedie())
+
+    def final_loss(power):
+        return fb.boost(data, fb.losses.tweedie(power), n_trees=500, depth=1).history.train[-1]
+
+    kept = jax.eval_shape(lambda power: jax.vjp(final_loss, power)[1], 1.5)
+    assert 1 <= sum(array.size for array in jax.tree.leaves(kept)) / (500 * ROWS) < 3
+
+
 def test_the_gradient_of_predictions_counts_the_rows_in_each_leaf():
     X, y = coarse()
     model = fb.fit(X, y, n_trees=10)

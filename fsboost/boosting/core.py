@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from fsboost import programs
-from fsboost.arrays import float_type, is_traced
+from fsboost.arrays import float_type, is_traced, recomputed
 from fsboost.boosting.curves import Monitor, replay
 from fsboost.boosting.dart import Dart
 from fsboost.boosting.round import State
@@ -100,7 +100,7 @@ def _scan(
         return state, (tree, state.loss, notes)
 
     state = replace(state, memory=scheme.memory(state, settings))
-    last, (trees, losses, notes) = jax.lax.scan(round_, state, length=n_trees)
+    last, (trees, losses, notes) = jax.lax.scan(recomputed(round_), state, length=n_trees)
     return last, trees, jnp.append(state.loss, losses), notes
 
 

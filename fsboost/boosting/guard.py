@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fsboost.arrays import with_derivative_of
+from fsboost.arrays import decided, with_derivative_of
 from fsboost.losses.line_search import NOISE, minimise
 from fsboost.losses.objective import Objective, Position
 from fsboost.trees.grow import Penalty
@@ -34,7 +34,7 @@ def multipliers(problem: Problem, step: Array, first_order: Array, exact: bool =
     """
     problem, step = jax.lax.stop_gradient((problem, step))
     if len(first_order) == 1:
-        return _along(problem, step, first_order[0], exact)[:, None]
+        return decided(_along(problem, step, first_order[0], exact)[:, None])
 
     def search(group: Array) -> Array:
         def along() -> Array:
@@ -43,7 +43,7 @@ def multipliers(problem: Problem, step: Array, first_order: Array, exact: bool =
         return jax.lax.cond(group.any(), along, lambda: jnp.zeros_like(step[:, 0]))[:, None] * group
 
     groups = jnp.vstack([~first_order, jnp.diag(first_order)])
-    return jax.lax.map(search, groups).sum(axis=0)
+    return decided(jax.lax.map(search, groups).sum(axis=0))
 
 
 def _along(problem: Problem, step: Array, first_order: Array, exact: bool) -> Array:
@@ -113,5 +113,6 @@ def descend(
         return attempt(jnp.where(carry[0] > SMALLEST_SCALE, carry[0] / 2, 0))
 
     scale, after = jax.lax.while_loop(hurts, halve, attempt(jnp.ones_like(before.mean)))
-    reference = objective.at(add(position.boost, scale * leaves, leaf), position)
-    return scale * leaves, with_derivative_of(reference, after)
+    leaves *= decided(scale)
+    reference = objective.at(add(position.boost, leaves, leaf), position)
+    return leaves, with_derivative_of(reference, after)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fsboost.arrays import decided
 from fsboost.kernels.interface import Allowed, Backend, Bins, Channels, Level, Limits, Split
 from fsboost.losses.slopes import Slopes
 
@@ -43,7 +44,7 @@ def grow(
         above = levels[-1] if levels else None
         allowed = allowed_after(above.splits[:, 0] if above else jnp.zeros(0, jnp.int32))
         levels.append(kernels.split(bins, pairs, above, limits, allowed, is_last=not remaining))
-    splits, gains = levels[-1].splits, jnp.stack([level.gain for level in levels])
+    splits, gains = decided((levels[-1].splits, jnp.stack([level.gain for level in levels])))
     return Regions(Split.of(splits), gains, kernels.assign(bins.columns, splits))
 
 
