@@ -20,6 +20,9 @@ from fsboost.trees.tree import Tree
 
 CHUNK_TREES = 256  # at most
 OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits by itself
+if jax.__version_info__ <= (0, 12, 2):  # the newest that is known to have this option
+    # XLA hands a sum over a row's outputs to a library that takes up to ten times as long.
+    OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
 
 
 class Watch(NamedTuple):

@@ -27,9 +27,9 @@ def _exponential(f: Array, y: Array) -> Array:
 
 def _cross_entropy(f: Array, y: Array) -> Array:
     # Measured from the leading score, whose own term is the 1 of log1p: so 1 - p never cancels.
-    classes, shifted = jnp.arange(len(f)), f - jax.lax.stop_gradient(f).max()
-    leads = classes == jnp.argmax(f)
-    # The leader enters after the sum over the rest, which makes the hessian four times as fast.
+    classes, shifted = jnp.arange(len(f), dtype=f.dtype), f - jax.lax.stop_gradient(f).max()
+    leads = classes == jnp.where(shifted == 0, classes, 0).max()  # argmax is twice as slow
+    # The leader enters after the sum over the rest, so that the hessian's diagonal takes one pass.
     rest, leader = jnp.where(leads, 0, jnp.exp(shifted)).sum(), jnp.where(leads, shifted, 0).sum()
     lag = jnp.where(leads == (classes == y), 0, jnp.where(leads, shifted, -shifted)).sum()
     return jnp.log1p(rest * jnp.exp(-leader)) + lag
