@@ -166,7 +166,7 @@ def test_the_scale_of_the_weights_does_not_matter():
 
 def test_columns_match_by_name():
     X, y, offset = policies()
-    model = fb.fit(X, y, POISSON, offset=offset, n_trees=10)
+    model = fb.fit(X, y, fb.losses.poisson(), offset=offset, n_trees=10)
     shuffled = X[X.columns[::-1]].assign(extra=[[1]] * len(X))
     np.testing.assert_array_equal(model.predict(shuffled, offset), model.predict(X, offset))
     with pytest.raises(ValueError, match=r"lacks .*'brand'"):

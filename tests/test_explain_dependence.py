@@ -84,7 +84,7 @@ def test_default_grids_hold_the_users_values_and_their_weight():
     for column in TABLE:
         expected = pd.Series(EXPOSURE).groupby(TABLE[column], dropna=False).sum()
         frame = of(column).frame()
-        assert frame[column].fillna("?").tolist() == expected.index.fillna("?").tolist()
+        assert pd.Index(frame[column], object).equals(pd.Index(expected.index, object))
         np.testing.assert_allclose(frame.weight, expected)
     assert of("garage").grid[0][1] is True
     quartiles = of("age", points=2)

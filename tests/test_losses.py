@@ -129,9 +129,9 @@ def test_a_fit_traces_the_users_function_once():
 
     def counted(f, y):
         calls.append(1)
-        return poisson(f, y)
+        return (f - y) ** 2 / 2
 
-    fb.fit(*coarse("poisson"), counted, valid=coarse("poisson", seed=1), n_trees=10)
+    fb.fit(*coarse(), counted, valid=coarse(seed=1), n_trees=10)
     assert len(calls) == 1
 
 

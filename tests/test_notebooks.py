@@ -17,9 +17,10 @@ def run(path):
     return names
 
 
-@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize("path", NOTEBOOKS[1:], ids=lambda path: path.stem)
-def test_a_notebook_runs_and_its_assertions_hold(path):
+def test_a_notebook_runs_and_its_assertions_hold(path, request):
+    if "tweedie_likelihood" in path.read_text(encoding="utf-8"):
+        request.getfixturevalue("optimised")
     run(path)
 
 

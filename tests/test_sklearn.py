@@ -50,9 +50,10 @@ def test_the_parameters_are_the_settings_of_fit():
 def test_the_regressor_is_fit_on_a_data_frame_with_any_loss():
     table, claims, offset = policies()
     weight, loss = np.linspace(1, 2, ROWS), fb.losses.tweedie(1.2)
-    ours = FSBoostRegressor(loss, **QUICK).fit(table, claims, weight, offset)
+    settings = QUICK | {"depth": 2}
+    ours = FSBoostRegressor(loss, **settings).fit(table, claims, weight, offset)
     ours = pickle.loads(pickle.dumps(ours))
-    model = fb.fit(table, claims, loss, weight=weight, offset=offset, **QUICK)
+    model = fb.fit(table, claims, loss, weight=weight, offset=offset, **settings)
     np.testing.assert_array_equal(ours.predict(table, offset), model.predict(table, offset))
     assert list(ours.feature_names_in_) == list(table)
     assert ours.feature_importances_.shape == (4,)
