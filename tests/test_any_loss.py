@@ -46,7 +46,7 @@ def test_the_scales_of_y_and_of_the_loss_do_not_matter(loss, family):
 
     plain = test_loss(1.0, 1.0)
     assert plain < 0.95 * test_loss(1.0, 1.0, n_trees=0)
-    for scales in (1e6, 1.0), (1e-6, 1.0), (1.0, 1e6), (1.0, 1e-6):
+    for scales in (1e6, 1.0), (1e-6, 1.0), (1.0, 1e6), (1.0, 1e-6), (1e-14, 1.0), (1e14, 1.0):
         np.testing.assert_allclose(test_loss(*scales), plain, rtol=0.01, err_msg=str(scales))
 
 

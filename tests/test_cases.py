@@ -158,9 +158,10 @@ def test_a_changed_global_gives_a_new_model(monkeypatch):
         np.testing.assert_allclose(own.predict_raw(X), built_in.predict_raw(X), atol=1e-4)
 
 
-def test_the_scale_of_the_weights_does_not_matter():
+@pytest.mark.parametrize("weight", [1 / 600, 1e-15, 1e-27])
+def test_the_scale_of_the_weights_does_not_matter(weight):
     X, y = coarse()
-    tiny = fb.fit(X, y, weight=np.full(len(y), 1 / len(y)), n_trees=30)
+    tiny = fb.fit(X, y, weight=np.full(len(y), weight), n_trees=30)
     np.testing.assert_allclose(tiny.predict(X), fb.fit(X, y, n_trees=30).predict(X), atol=1e-5)
 
 

@@ -212,6 +212,12 @@ def test_known_parameters_come_back(name):
     np.testing.assert_allclose(model.predict(CELLS), expected(*parameters(CELLS)), rtol=tolerance)
 
 
+@pytest.mark.parametrize("name", ["negative_binomial", "zero_inflated_poisson"])
+def test_counts_that_are_all_zero_predict_a_mean_of_zero(name):
+    model = fb.fit(X, np.zeros(N), getattr(losses, name)(), n_trees=5, depth=2)
+    assert model.predict(CELLS)[:, 0].max() < 1e-3 and model.history.train[-1] < 1e-6
+
+
 @pytest.mark.usefixtures("optimised")
 def test_the_tweedie_power_comes_back_while_the_dispersion_varies():
     for power, currency in (1.3, 1.0), (1.7, 5000.0):

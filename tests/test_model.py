@@ -185,3 +185,12 @@ def test_a_file_of_format_1_opens_whole():
     predicted = model.predict(pd.DataFrame(record["X"]), record["offset"])
     np.testing.assert_allclose(predicted, record["predicted"], rtol=1e-5)
     np.testing.assert_allclose(model.history.valid, record["valid"])
+
+
+def test_saving_keeps_a_files_permissions_and_errors_name_its_path(model, tmp_path):
+    (path := tmp_path / "private").touch(0o600)
+    before = path.stat().st_mode
+    model.save(path)
+    assert path.stat().st_mode == before
+    with pytest.raises(FileNotFoundError, match=r"lost.model'$"):
+        model.save(tmp_path / "lost" / "model")

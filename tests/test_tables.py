@@ -55,6 +55,7 @@ FRAMES = {
     ),
     "arrow batch": ARROW.to_batches()[0],
     "object array": FRAME.to_numpy(),
+    "records": FRAME.to_records(index=False),
     "lists": FRAME.to_numpy().tolist(),
 }
 
@@ -120,6 +121,14 @@ TIMES = {
     "nanoseconds": pd.DataFrame({"t": DATES.as_unit("ns")}),
     "zoned": pd.DataFrame({"t": DATES.tz_localize("UTC").tz_convert("Asia/Tokyo")}),
     "periods": pd.DataFrame({"t": DATES.to_period("D")}),
+    "zoned objects": pd.DataFrame(
+        {
+            "t": [
+                t.tz_convert(["Asia/Tokyo", "UTC"][i % 2])
+                for i, t in enumerate(DATES.tz_localize("UTC"))
+            ]
+        }
+    ),
     "numpy objects": pd.DataFrame({"t": pd.Series(list(DATES.to_numpy()), dtype=object)}),
     "arrow nanoseconds": pa.table({"t": DATES.as_unit("ns") + pd.Timedelta(1, "ns")}),
     "date objects": pd.DataFrame({"t": DATES.date}),
@@ -146,6 +155,18 @@ def test_integer_codes_are_categories_when_declared():
     np.testing.assert_array_equal(declared.predict(typed), expected)
     arrow = pa.Table.from_pandas(typed.rename(columns=str))
     np.testing.assert_array_equal(fb.fit(arrow, Y, n_trees=10).predict(X), expected)
+
+
+@pytest.mark.parametrize("form", ["a\0{}", "caf\udce9 {}"], ids=["nul", "undecodable"])
+def test_any_text_keeps_its_levels_apart(form, tmp_path):
+    table = pd.DataFrame({"x": pd.Series([form.format(i) for i in range(3)], dtype=object)})
+    fb.fit(table, [1, 3, 2], l2=0).save(tmp_path / "model")
+    np.testing.assert_allclose(fb.load(tmp_path / "model").predict(table), [1, 3, 2], rtol=1e-4)
+
+
+def test_a_y_that_is_constant_up_to_rounding_is_fitted():
+    y = np.resize([0.3, 0.1 + 0.2], ROWS)
+    np.testing.assert_allclose(fb.fit(X, y, n_trees=10).predict(X), 0.3, rtol=1e-6)
 
 
 def test_masked_entries_are_missing():
@@ -184,6 +205,7 @@ def test_fractional_levels_match_in_float32():
 def test_one_row_and_one_class():
     assert fb.fit([[1.0]], [5.0]).predict([[2.0]]) == 5
     assert (fb.fit(X, np.zeros(ROWS), fb.losses.logistic(), n_trees=10).predict(X) < 1e-4).all()
+    assert (fb.fit(X, np.zeros(ROWS), fb.losses.poisson(), n_trees=10).predict(X) < 1e-4).all()
 
 
 def test_a_dataset_does_not_share_memory_with_its_inputs():

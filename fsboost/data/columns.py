@@ -1,6 +1,7 @@
 """One column of any type, as numbers or as labels."""
 
 import datetime
+import re
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
 from numbers import Real
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 NUMBER = Real | Decimal | np.bool_
 LAST_EXACT = 2**53  # in float64
+UNUSUAL = re.compile("[\0\ud800-\udfff]")
 SECOND = np.timedelta64(1, "s")
 
 
@@ -111,7 +113,9 @@ def _factorize(series: nw.Series, title: str) -> tuple[list[Any], NDArray[np.int
             codes, levels = series.to_native().factorize()
         except TypeError as error:
             raise _unusable(title, error) from None
-        return [*levels.tolist(), None], np.where(codes < 0, len(levels), codes)
+        if not any(map(_is_hashed_badly, levels := levels.tolist())):
+            return [*levels, None], np.where(codes < 0, len(levels), codes)
+        return _factorize_objects(series.to_list(), title)
     if series.dtype == nw.Object:
         return _factorize_objects(series.to_list(), title)
     if series.implementation.is_pyarrow():  # whose dictionaries need not hold text
@@ -122,6 +126,11 @@ def _factorize(series: nw.Series, title: str) -> tuple[list[Any], NDArray[np.int
     levels = text.unique().to_list()
     codes = text.replace_strict(levels, list(range(len(levels))), return_dtype=nw.Int64)
     return levels, codes.to_numpy().astype(np.intp)
+
+
+def _is_hashed_badly(level: Any) -> bool:
+    """pandas merges text that differs only after a NUL, and all that has undecodable bytes."""
+    return isinstance(level, str) and UNUSUAL.search(level) is not None
 
 
 def _factorize_objects(items: Sequence[Any], title: str) -> tuple[list[Any], NDArray[np.intp]]:
@@ -159,6 +168,8 @@ def _plain(item: Any) -> Any:
         return None
     if isinstance(item, datetime.time):
         return datetime.datetime.combine(datetime.date.min, item, None) - datetime.datetime.min
+    if isinstance(item, datetime.datetime) and item.tzinfo:
+        return item.astimezone(datetime.UTC).replace(tzinfo=None)
     return getattr(item, "start_time", item)
 
 

@@ -116,10 +116,17 @@ def _from_array(X: Any) -> Table:
     array = unmasked(X)
     if array.dtype.kind == "U" and not isinstance(X, np.ndarray):
         array = np.array(X, object)  # or the numbers beside the text would become text too
+    if (fields := array.dtype.names) and array.ndim == 1:
+
+        def field(position: int) -> Column:
+            return from_array(array[fields[position]], title(fields[position]))
+
+        return Table(fields, True, len(array), field)
     if array.ndim != 2:
         raise ValueError(
             f"X must have rows and columns, but its shape is {array.shape}. Use "
-            "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+            "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row; from a data frame, "
+            "select with a list, as in frame[[name]] or frame.iloc[[row]]."
         )
 
     def column(position: int) -> Column:

@@ -50,10 +50,13 @@ def read_targets(table: Table, loss: Loss, y: Any, weight: Any, offset: Any) -> 
 
     def read_part(path: Any, part: Any) -> NDArray:
         name = "y" + jax.tree_util.keystr(path)
-        values = _narrowed(per_row(part, name, table.n_rows, table.index))
+        given = per_row(part, name, table.n_rows, table.index)
+        values = _narrowed(given)
         problem = f"{name} is missing, infinite or too large for {values.dtype}"
         remedy = "Drop such rows, or give them weight 0."
         refuse_rows(_not_finite(values) & counts, problem, remedy, values)
+        if not path and values.dtype != given.dtype and values.dtype.kind == "f":
+            _check_rounding(given, values, counts)
         return values
 
     y = jax.tree.map_with_path(read_part, y, is_leaf=is_array)
@@ -61,6 +64,20 @@ def read_targets(table: Table, loss: Loss, y: Any, weight: Any, offset: Any) -> 
         raise ValueError("y is empty. Pass one target for each row of X.")
     check_domain(loss, y, counts)
     return Targets(y, weight, offset)
+
+
+def _check_rounding(given: NDArray, rounded: NDArray, counts: NDArray[np.bool_]) -> None:
+    """Refuse a y whose variation float32 rounds away. One that float64 barely holds is constant."""
+    if not counts.all():
+        given, rounded = given[counts], rounded[counts]
+    low, high = float(rounded.min()), float(rounded.max())
+    if high - low > 1e-4 * abs(high):
+        return
+    if given.std() > 1e-12 * abs(high) and (given - rounded).std() > 0.1 * given.std():
+        raise ValueError(
+            f"y varies by only about {given.std():.1e} around {high:.7g}, which float32 cannot "
+            "tell apart. Subtract its mean, or turn on JAX's x64 mode."
+        )
 
 
 def check_length(rows: int) -> None:
@@ -155,6 +172,8 @@ def check_domain(loss: Loss, y: Any, counts: NDArray[np.bool_]) -> None:
     function = getattr(domain, "func", domain)
     # The catalogue's take whole NumPy arrays, so that a new number of rows compiles nothing.
     is_ours = getattr(function, "__module__", None) == label.__module__
+    if is_ours and not isinstance(y, np.ndarray):
+        raise TypeError(f"This loss takes one array as y, not a {type(y).__name__} of arrays.")
     with np.errstate(invalid="ignore"):  # a row of no weight may hold anything
         verdicts = np.asarray(domain(y) if is_ours else jax.vmap(domain)(y))
     valid, rule = verdicts.reshape(len(counts), -1).all(axis=1), function.__doc__
@@ -171,6 +190,8 @@ def is_array(node: Any) -> bool:
 
 def per_row(values: Any, name: str, n_rows: int, index_of_x: Any) -> NDArray:
     """Numbers, with one entry for each row of the table; a single column becomes a vector."""
+    if isinstance(values, str):
+        raise TypeError(f"{name} takes the column itself, as in table[{values!r}], not its name.")
     wrapped = nw.from_native(values, allow_series=True, pass_through=True)
     if isinstance(wrapped, nw.Series | nw.DataFrame):
         parts = [wrapped] if isinstance(wrapped, nw.Series) else wrapped.iter_columns()
@@ -208,10 +229,9 @@ def _numeric(values: nw.Series | NDArray, name: str) -> NDArray:
     else:
         numbers = as_numbers(from_array(values, name))
     if numbers is None or numbers.kind != "numbers":
-        raise TypeError(
-            f"{name} must hold numbers, not {numbers.kind if numbers else 'text'}. Convert it; "
-            "for two classes, pass y == 'the positive class'."
-        )
+        hint = "; for two classes, pass y == 'the positive class'" * (name == "y" and not numbers)
+        found = numbers.kind if numbers else "text"
+        raise TypeError(f"{name} must hold numbers, not {found}. Convert it{hint}.")
     return numbers.values
 
 

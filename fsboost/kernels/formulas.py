@@ -60,4 +60,5 @@ def moment_terms(g: Any, c: Any, weight: Any) -> tuple[Any, Any, Any, Any, Any, 
     """One row's share of each field of `Moments`; g and c already carry the weight."""
     zero = weight - weight
     divisor, row = weight + (weight == zero), zero + (weight > zero)
-    return abs(g), g * (g / divisor), select(c > zero, zero, abs(g)), c, weight, row
+    unweighted = select(weight > zero, g / divisor, zero)  # or g * g may come first, and underflow
+    return abs(g), g * unweighted, select(c > zero, zero, abs(g)), c, weight, row

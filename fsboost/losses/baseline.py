@@ -9,9 +9,11 @@ from fsboost import programs
 from fsboost.arrays import float_type, is_traced, numpy_for
 from fsboost.checks import refuse_rows
 from fsboost.fleet import Fleet
-from fsboost.losses.intercept import fit_intercept
+from fsboost.losses.intercept import PLATEAU, fit_intercept
 from fsboost.losses.objective import Objective, Position
 from fsboost.losses.slopes import Slopes, first_slopes
+
+DECADES = 32  # either side of 1; float32 has 38, and sums and small gains need the rest
 
 
 class Baseline(NamedTuple):
@@ -22,7 +24,7 @@ class Baseline(NamedTuple):
 
 def baseline(objective: Objective, intercept: Any) -> Baseline:
     """Start from `intercept`, or if that is None from the best one."""
-    if intercept is None:
+    if is_fitted := intercept is None:
         intercept, bounded = fit_intercept(objective)
     else:
         intercept, bounded = _checked(intercept, objective.loss.outputs), True
@@ -42,7 +44,29 @@ def baseline(objective: Objective, intercept: Any) -> Baseline:
         "Look for a log, root or division of 0. In jnp.where, the branch that is not taken must "
         "be finite too: give it a safe argument, or use jax.scipy.special.xlogy.",
     )
+    if is_fitted:  # from a given one that is far off, the guard finds its way
+        _check_range(start, objective.fleet)
     return start
+
+
+def _check_range(start: Baseline, fleet: Fleet) -> None:
+    """Splits are scored in float32, where gains that under- or overflow would grow no tree."""
+    slopes, is_far_out = start.slopes, abs(np.asarray(start.intercept)).max() > PLATEAU
+    parts = slopes.abs_gradient, slopes.kappa, slopes.weight
+    gradient, kappa, weight = (np.asarray(part, float) for part in parts)
+    with np.errstate(all="ignore"):
+        step = gradient / (kappa * weight)
+        per_row = np.array([gradient, kappa * weight, gradient * step]) / slopes.g.shape[1]
+        is_beyond = (abs(np.log10(per_row)) > DECADES).any(axis=0) | (step**2 > 10.0**DECADES)
+    for k in np.flatnonzero(is_beyond & (gradient > 0)):
+        own = fleet.own(slopes.g)[k]
+        # With a single class, say, the best score is infinite and all rows pull ever less that way.
+        if not is_far_out or own.min() < 0 < own.max():
+            raise ValueError(
+                f"The loss is too small or too large for float32: a typical row's weighted "
+                f"gradient is {per_row[0, k]:.0e}, and its curvature {per_row[1, k]:.0e}. Rescale "
+                "y, the weights or the loss."
+            )
 
 
 def check_losses(position: Position, fleet: Fleet) -> None:

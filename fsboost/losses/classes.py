@@ -26,6 +26,8 @@ def _exponential(f: Array, y: Array) -> Array:
 
 
 def _cross_entropy(f: Array, y: Array) -> Array:
+    if jnp.ndim(y):  # it would broadcast against the classes
+        raise TypeError("softmax needs one class number for each row. Pass y.argmax(axis=1).")
     # Measured from the leading score, whose own term is the 1 of log1p: so 1 - p never cancels.
     classes, shifted = jnp.arange(len(f), dtype=f.dtype), f - jax.lax.stop_gradient(f).max()
     leads = classes == jnp.where(shifted == 0, classes, 0).max()  # argmax is twice as slow

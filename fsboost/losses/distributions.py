@@ -77,7 +77,7 @@ def _student_t_information(f: Array, y: Array) -> Array:
 
 def _negative_binomial(f: Array, y: Array) -> Array:
     log_mean, log_dispersion = f
-    log_dispersion = jnp.maximum(log_dispersion, -LIMIT)
+    log_dispersion = jnp.clip(log_dispersion, -LIMIT, LIMIT)
     size = jnp.exp(-log_dispersion)
     log_y = jnp.log(jnp.where(y > 0, y, 1))
     at_y = jnp.where(y > 0, softplus(log_y + log_dispersion), 0)  # log(1 + y / size)

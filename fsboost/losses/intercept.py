@@ -118,7 +118,11 @@ def _best_along(
 
     def trial(t: Array) -> tuple[Array, Array]:
         point = start + t * sign * direction
-        return change_at(point), sign * along(total(objective.gradient(point[:, None])))
+        gradient = total(objective.gradient(point[:, None]))
+        # No tree could be grown where the gradient has overflowed.
+        return jnp.where(jnp.isfinite(gradient).all(), change_at(point), jnp.nan), sign * along(
+            gradient
+        )
 
     enough = jnp.maximum(flat, LOOSE * abs(slope)) if len(start) > 1 else flat
     resolution = epsilon / 2 * jnp.where(direction != 0, abs(start / direction), jnp.inf).min()

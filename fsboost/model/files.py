@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import os
+import shutil
 import uuid
 import zipfile
 import zlib
@@ -66,10 +67,16 @@ def write(fields: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
+            if target.exists():  # a private model stays private
+                shutil.copymode(target, draft)
             np.savez_compressed(file, header=np.frombuffer(header.encode(), np.uint8), **arrays)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+    except OSError as error:
+        if error.filename:  # the draft's name means nothing to a user
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        raise
     finally:
         draft.unlink(missing_ok=True)
 

@@ -72,7 +72,7 @@ def limits_of(slopes: Slopes, penalty: Penalty, outputs: tuple[int, ...]) -> Lim
         max_step=penalty.max_step * g_scale / c_scale,
         min_curvature=penalty.min_curvature * c_scale,
         min_weight=w_scale * (0 if penalty.min_weight is None else penalty.min_weight),
-        unit=c_scale / g_scale / g_scale,
+        unit=c_scale / g_scale * (1 / g_scale),  # XLA turns two divisions into one that overflows
         min_gain=penalty.min_gain,
     )
     return Limits(*(jnp.broadcast_to(part, len(outputs)).astype(jnp.float32) for part in limits))
