@@ -8,6 +8,7 @@ from jax.tree_util import Partial
 from fsboost.checks import integer
 from fsboost.losses.domains import label
 from fsboost.losses.loss import Loss
+from fsboost.losses.special import log1p
 
 
 def adaboost() -> Loss:
@@ -34,4 +35,4 @@ def _cross_entropy(f: Array, y: Array) -> Array:
     # The leader enters after the sum over the rest, so that the hessian's diagonal takes one pass.
     rest, leader = jnp.where(leads, 0, jnp.exp(shifted)).sum(), jnp.where(leads, shifted, 0).sum()
     lag = jnp.where(leads == (classes == y), 0, jnp.where(leads, shifted, -shifted)).sum()
-    return jnp.log1p(rest * jnp.exp(-leader)) + lag
+    return log1p(rest * jnp.exp(-leader)) + lag

@@ -6,6 +6,7 @@ gradient.
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -13,9 +14,16 @@ from jax.typing import ArrayLike
 LOG_2PI = math.log(2 * math.pi)
 
 
+def log1p(x: Array) -> Array:
+    """For finite x >= 0. JAX's own takes twice as long, and beside a sum up to seven times."""
+    rounded = 1 + x
+    lost = x - (jnp.maximum(rounded, 1) - 1)  # the maximum keeps XLA from cancelling the ones
+    return jnp.log(rounded) + jax.lax.stop_gradient(lost / rounded)
+
+
 def softplus(x: Array) -> Array:
     """log(1 + exp(x)). The second derivative of JAX's own cancels to 0 beyond x = 15."""
-    return jnp.where(x > 0, x, 0) + jnp.log1p(jnp.exp(jnp.where(x > 0, -x, x)))
+    return jnp.where(x > 0, x, 0) + log1p(jnp.exp(jnp.where(x > 0, -x, x)))
 
 
 def box_cox(a: Array, x: Array) -> Array:
