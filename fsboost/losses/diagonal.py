@@ -102,9 +102,17 @@ def _apply(equation: Any, operands: Sequence[Value]) -> list[Value]:
         return [Value(result, entries=bind_with(entries)[0])]
     if primitive.name not in LINEAR or result.size != 1 or len(by_entry) > 1:
         raise Tangled
-    slopes = jax.grad(lambda own: bind(*plain[:first], own, *plain[first + 1 :])[0].sum())
-    # The move is 0. A derivative of the whole fit moves all scores, and follows `result` instead.
-    moved = result + (slopes(plain[first]) * (entries[first] - plain[first])).reshape(
-        -1, *result.shape
-    )
-    return [Value(result, copies=with_derivative_of(moved, jnp.broadcast_to(result, moved.shape)))]
+
+    def linear(own: Array) -> Array:
+        return bind(*plain[:first], own, *plain[first + 1 :])[0].sum()
+
+    return [_summed(result, jax.grad(linear)(plain[first]), entries[first] - plain[first])]
+
+
+def _summed(result: Array, slopes: Array, moves: Array) -> Value:
+    """A linear function of entries. Their `moves` are 0, but carry the derivatives.
+
+    A derivative of the whole fit moves all scores at once, and follows `result` instead.
+    """
+    moved = result + (slopes * moves).reshape(-1, *result.shape)
+    return Value(result, copies=with_derivative_of(moved, jnp.broadcast_to(result, moved.shape)))
