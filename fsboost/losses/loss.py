@@ -18,7 +18,7 @@ from fsboost.losses.tracing import Program, as_partial, freeze
 
 RowFunction = Callable[[Any, Any], Any]
 
-MOST_OUTPUTS = 2000  # the hessian's diagonal takes time in their square
+MOST_OUTPUTS = 2000  # the hessian's diagonal can take time in their square
 NUMERIC = Array, np.ndarray, np.generic, float, int
 FUNCTIONS = "fn", "curvature", "domain"
 FACTS = "link", "outputs", "constant", "offset_to"
