@@ -29,6 +29,12 @@ def aligned_bytes(shape: tuple[int, ...]) -> np.ndarray:
     return spare[-spare.ctypes.data % 64 :][:size].reshape(shape)
 
 
+def put_exactly(tree: T) -> T:
+    """Move NumPy arrays to the device, unless JAX would round them, as float64 without x64 mode."""
+    fits = all(jax.dtypes.canonicalize_dtype(a.dtype) == a.dtype for a in jax.tree.leaves(tree))
+    return jax.device_put(tree) if fits else tree
+
+
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 

@@ -170,6 +170,7 @@ def test_x64_mode_gives_float64(tmp_path):
     assert predicted.dtype == model.trees.leaves.dtype == np.float64
     assert np.var(predicted - y) < 0.5 * np.var(y)
     np.testing.assert_array_equal(fb.load(tmp_path / "model").predict(X), predicted)
+    np.testing.assert_array_equal(fb.load(tmp_path / "model")[:50].predict(X), predicted)
 
 
 @pytest.mark.parametrize(("progress", "shown"), [(True, True), (None, False), (False, False)])

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fsboost.arrays import is_traced, static
+from fsboost.arrays import is_traced, put_exactly, static
 from fsboost.checks import refuse_rows
 from fsboost.data.dataset import Dataset
 from fsboost.data.schema import Schema
@@ -92,7 +92,7 @@ class Ensemble:
         first = jax.tree.map(lambda array: array[trees], whole)
         if self.combination == "mean":
             first = replace(first, leaves=first.leaves * (self.n_trees / max(1, len(first.leaves))))
-        return replace(self, trees=jax.tree.map(jax.device_put, first))
+        return replace(self, trees=put_exactly(first) if self._on_host else first)
 
     def __repr__(self) -> str:
         shape = np.shape(self.trees.leaves)

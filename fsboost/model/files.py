@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from fsboost.arrays import put_exactly
 from fsboost.data.categories import FOLDS, FewLevels, ManyLevels
 from fsboost.data.numeric import NumberBins
 from fsboost.data.schema import Encoding, Schema
@@ -91,19 +92,13 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         if header["version"] <= VERSION:
             fields = _decode(header["model"], archive)
             _check(**fields)
-            return fields | {name: _on_device(fields[name]) for name in ("intercept", "trees")}
+            return fields | {name: put_exactly(fields[name]) for name in ("intercept", "trees")}
     except (*DAMAGE, OSError) as error:
         raise ValueError(f"{path} is not an fsboost model, or is damaged: {error}") from error
     raise ValueError(
         f"{path} has format version {header['version']}, but this fsboost reads up to version "
         f"{VERSION}. Upgrade fsboost."
     )
-
-
-def _on_device(tree: Any) -> Any:
-    """Without x64 mode JAX would round a float64 model, so that stays in NumPy."""
-    fits = all(jax.dtypes.canonicalize_dtype(a.dtype) == a.dtype for a in jax.tree.leaves(tree))
-    return jax.device_put(tree) if fits else tree
 
 
 def _decode(node: Any, archive: Mapping[str, np.ndarray]) -> Any:
