@@ -42,7 +42,7 @@ def fit_intercept(objective: Objective) -> tuple[Array, Array]:
     def improve(before: Descent) -> Descent:
         start, axis = before.intercept, before.axis
         losses, gradients = fixed.losses(start[:, None]), fixed.gradient(start[:, None])
-        noise, gradient = NOISE * total(abs(losses)), total(gradients)
+        noise, gradient, size = NOISE * total(abs(losses)), total(gradients), total(abs(gradients))
         inverse, direction = before.inverse, jnp.ones_like(start)
         if outputs > 1:
             inverse = _bfgs(inverse, before.step, gradient - before.gradient)
@@ -51,7 +51,7 @@ def fit_intercept(objective: Objective) -> tuple[Array, Array]:
         def change_at(point: Array) -> Array:
             return total(fixed.losses(point[:, None]) - losses)
 
-        end, change = _best_along(fixed, start, direction, gradients, change_at, noise)
+        end, change = _best_along(fixed, start, direction, gradient, size, change_at, noise)
         moved = (abs(end - start) > NOISE * abs(start)).any()
         if outputs > 1:
             end = _off_the_plateau(end, direction != 0, lambda at: change_at(at) <= change + noise)
@@ -103,7 +103,8 @@ def _best_along(
     objective: Objective,
     start: Array,
     direction: Array,
-    gradients: Array,
+    gradient: Array,  # (K,): the total at `start`
+    size: Array,  # (K,): the total of its absolute value
     change_at: Callable[[Array], Array],
     noise: Array,
 ) -> tuple[Array, Array]:
@@ -113,16 +114,15 @@ def _best_along(
     def along(per_output: Array) -> Array:
         return jnp.where(direction != 0, direction * per_output, 0).sum()
 
-    slope = along(total(gradients))
-    sign, flat = -jnp.sign(slope), 8 * epsilon * along(jnp.sign(direction) * total(abs(gradients)))
+    slope = along(gradient)
+    sign, flat = -jnp.sign(slope), 8 * epsilon * along(jnp.sign(direction) * size)
 
     def trial(t: Array) -> tuple[Array, Array]:
         point = start + t * sign * direction
-        gradient = total(objective.gradient(point[:, None]))
+        there = total(objective.gradient(point[:, None]))
         # No tree could be grown where the gradient has overflowed.
-        return jnp.where(jnp.isfinite(gradient).all(), change_at(point), jnp.nan), sign * along(
-            gradient
-        )
+        change = jnp.where(jnp.isfinite(there).all(), change_at(point), jnp.nan)
+        return change, sign * along(there)
 
     enough = jnp.maximum(flat, LOOSE * abs(slope)) if len(start) > 1 else flat
     resolution = epsilon / 2 * jnp.where(direction != 0, abs(start / direction), jnp.inf).min()
